@@ -1,0 +1,1 @@
+"""The isowatch node: its services and the command line that starts them."""

@@ -1,0 +1,47 @@
+"""The entry point: finds the subcommands and turns errors into exit statuses."""
+
+import importlib
+import pkgutil
+from typing import Any
+
+import click
+
+from isowatch import __version__
+from isowatch.errors import InputError
+from isowatch_services.cli import commands
+
+TRAINING_PACKAGES = {"keras", "tensorflow", "tf2onnx", "onnx"}
+
+
+class Commands(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return sorted(module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__))
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        for module in pkgutil.iter_modules(commands.__path__):
+            if module.name.rstrip("_") == cmd_name:
+                command: click.Command = importlib.import_module(
+                    f"{commands.__name__}.{module.name}"
+                ).command
+                return command
+        return None
+
+    def invoke(self, ctx: click.Context) -> Any:
+        try:
+            return super().invoke(ctx)
+        except BrokenPipeError:
+            raise  # click ends quietly when the reader of its output has left
+        except (InputError, OSError) as error:
+            raise click.ClickException(str(error)) from error
+        except ModuleNotFoundError as error:
+            if error.name not in TRAINING_PACKAGES:
+                raise
+            raise click.ClickException(
+                "Training needs TensorFlow: install isowatch with its `train` extra."
+            ) from error
+
+
+@click.group(cls=Commands)
+@click.version_option(__version__, prog_name="isowatch")
+def main() -> None:
+    """A second look at every radiotherapy treatment."""

@@ -1,0 +1,1 @@
+"""What all services share: settings, tables, object store, intake, jobs and audit."""

@@ -1,0 +1,1 @@
+"""DICOM and tables in; SR, SEG and captures out."""

@@ -1,0 +1,1 @@
+"""Volumes and rigid transforms: the values that everything passes round."""

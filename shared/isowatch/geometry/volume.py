@@ -1,0 +1,77 @@
+"""A CT volume in patient coordinates."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import SimpleITK as sitk
+from numpy.typing import NDArray
+
+AIR_HU = -1000
+
+Vector = tuple[float, float, float]
+
+
+@dataclass(frozen=True)
+class Volume:
+    """Hounsfield units on a regular grid along DICOM's patient axes (LPS).
+
+    `hu` is indexed [z, y, x]: feet to head, front to back, the patient's right to left, however
+    they lay. `spacing_mm` and `origin_mm` (the centre of the first voxel) are (x, y, z).
+    """
+
+    hu: NDArray[np.int16]
+    spacing_mm: Vector
+    origin_mm: Vector
+
+    @property
+    def x_mm(self) -> NDArray[np.float64]:
+        return self._centres_mm(0)
+
+    @property
+    def y_mm(self) -> NDArray[np.float64]:
+        return self._centres_mm(1)
+
+    @property
+    def z_mm(self) -> NDArray[np.float64]:
+        return self._centres_mm(2)
+
+    def _centres_mm(self, axis: int) -> NDArray[np.float64]:
+        steps = np.arange(self.hu.shape[2 - axis], dtype=np.float64)
+        return self.origin_mm[axis] + self.spacing_mm[axis] * steps
+
+    def to_image(self, voxels: NDArray[Any] | None = None) -> sitk.Image:
+        """The volume, or other voxels on its grid, as a SimpleITK image."""
+        image = sitk.GetImageFromArray(self.hu if voxels is None else voxels)
+        image.SetSpacing(self.spacing_mm)
+        image.SetOrigin(self.origin_mm)
+        return image
+
+    @classmethod
+    def from_image(cls, image: sitk.Image) -> "Volume":
+        """Take an image of any orientation; an oblique one is resampled onto the patient axes."""
+        image = sitk.DICOMOrient(image, "LPS")
+        if not np.allclose(image.GetDirection(), np.eye(3).ravel(), atol=1e-3):
+            image = _resample_upright(image)
+        hu = sitk.GetArrayFromImage(sitk.Clamp(image, sitk.sitkInt16))
+        return cls(hu, image.GetSpacing(), image.GetOrigin())
+
+
+def _resample_upright(image: sitk.Image) -> sitk.Image:
+    last_index = np.array(image.GetSize()) - 1
+    corners_mm = np.array(
+        [
+            image.TransformIndexToPhysicalPoint((last_index * corner).tolist())
+            for corner in np.ndindex(2, 2, 2)
+        ]
+    )
+    size = np.ceil(np.ptp(corners_mm, axis=0) / image.GetSpacing()).astype(int) + 1
+    upright: sitk.Image = sitk.Resample(
+        image,
+        size=size.tolist(),
+        outputOrigin=corners_mm.min(axis=0).tolist(),
+        outputSpacing=image.GetSpacing(),
+        outputDirection=np.eye(3).ravel().tolist(),
+        defaultPixelValue=AIR_HU,
+    )
+    return upright

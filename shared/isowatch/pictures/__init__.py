@@ -1,0 +1,1 @@
+"""Overlays and plots, for files, captures and the dashboard alike."""

@@ -1,0 +1,1 @@
+"""Phantoms, and simulators of scanners and detectors."""

@@ -1,0 +1,76 @@
+"""From the network's opinion of each slab to regions in the order that a body has them."""
+
+from collections.abc import Iterable
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isowatch.geometry.anatomy import Region, RegionSpan
+
+REGIONS = tuple(Region)  # the order of the network's classes; one more follows them
+NOT_A_PATIENT = len(REGIONS)
+
+# From the feet up. Raised arms reach past the head.
+BODY_ORDER = (
+    Region.EXTREMITY,
+    Region.PELVIS,
+    Region.THORAX_ABDOMEN,
+    Region.HEAD_NECK,
+    Region.EXTREMITY,
+)
+STEP_MM = 1.0
+# In log-probability × mm. A change of region needs about one sure slab; leaving a region out,
+# as from a limb straight to the head, needs many.
+NEXT_REGION_COST = 8.0
+SKIPPED_REGION_COST = 150.0
+
+
+def order_regions(
+    scores: NDArray[np.float64], from_z_mm: float, to_z_mm: float
+) -> tuple[RegionSpan, ...]:
+    """The likeliest spans, given log-probabilities [slab, region] of equally thick slabs."""
+    steps = max(1, round((to_z_mm - from_z_mm) / STEP_MM))
+    slab_at_step = (np.arange(steps) + 0.5) * len(scores) / steps - 0.5
+    # totals[s][i] is the best score of the first i steps that ends in state s.
+    totals: list[NDArray[np.float64]] = []
+    entries = []
+    for state, region in enumerate(BODY_ORDER):
+        score = np.interp(slab_at_step, np.arange(len(scores)), scores[:, REGIONS.index(region)])
+        running = np.concatenate([[0], np.cumsum(score * STEP_MM)])
+        ways_in = np.full((state + 1, steps + 1), -np.inf)
+        ways_in[state, 0] = 0  # the scan begins in this state
+        for earlier, total in enumerate(totals):
+            cost = NEXT_REGION_COST + SKIPPED_REGION_COST * (state - earlier - 1)
+            ways_in[earlier, 1:] = total[1:] - cost
+        gain = ways_in.max(axis=0) - running
+        entries.append((gain, ways_in.argmax(axis=0)))
+        # A state that is entered lasts a step at least.
+        totals.append(running + np.concatenate([[-np.inf], np.maximum.accumulate(gain)[:-1]]))
+
+    edges_mm = np.linspace(from_z_mm, to_z_mm, steps + 1).tolist()
+    spans = []
+    state, end = int(np.argmax([total[-1] for total in totals])), steps
+    while end > 0:
+        gain, came_from = entries[state]
+        start = int(gain[:end].argmax())
+        spans.append(RegionSpan(BODY_ORDER[state], edges_mm[start], edges_mm[end]))
+        state, end = int(came_from[start]), start
+    return tuple(reversed(spans))
+
+
+def region_shares(spans: Iterable[RegionSpan]) -> NDArray[np.float64]:
+    """The share of the scan's length that each of `REGIONS` fills."""
+    lengths_mm = np.zeros(len(REGIONS))
+    for span in spans:
+        lengths_mm[REGIONS.index(span.region)] += span.to_z_mm - span.from_z_mm
+    return lengths_mm / float(lengths_mm.sum())
+
+
+def dominant_region(spans: Iterable[RegionSpan]) -> Region:
+    return REGIONS[int(region_shares(spans).argmax())]
+
+
+def classes_at(spans: tuple[RegionSpan, ...], z_mm: NDArray[np.float64]) -> NDArray[np.intp]:
+    """The index into `REGIONS` at each height; the end spans run on."""
+    classes = np.array([REGIONS.index(span.region) for span in spans])
+    return classes[np.searchsorted([span.to_z_mm for span in spans[:-1]], z_mm)]

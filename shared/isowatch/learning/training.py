@@ -1,0 +1,89 @@
+"""The training loop, its checkpoints and the ONNX export, for any Keras model."""
+
+import contextlib
+import hashlib
+import io
+import json
+from collections.abc import Callable
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+import onnx
+from tqdm import tqdm
+
+from isowatch.errors import InputError
+
+DrawBatch = Callable[[np.random.Generator], tuple[Any, Any]]
+WARM_UP_SHARE = 0.04
+
+
+@dataclass(frozen=True)
+class Schedule:
+    steps: int
+    learning_rate: float  # the peak, after a warm-up and before a cosine decay to zero
+    weight_decay: float = 0.0
+    seed: int = 0
+    steps_per_checkpoint: int = 250
+
+
+def train(
+    model: keras.Model,
+    loss: Any,
+    draw_batch: DrawBatch,
+    schedule: Schedule,
+    checkpoints: Path,
+    *,
+    data_id: str,
+) -> None:
+    """Fit the model, going on from the last checkpoint of the same run if there is one.
+
+    `data_id` names the data and the starting weights. A run with another `data_id` or schedule
+    starts afresh, so it never inherits weights that saw its validation patients.
+    """
+    warm_up = round(WARM_UP_SHARE * schedule.steps)
+    rate = keras.optimizers.schedules.CosineDecay(
+        0.0, schedule.steps - warm_up, warmup_target=schedule.learning_rate, warmup_steps=warm_up
+    )
+    optimizer = keras.optimizers.AdamW(rate, schedule.weight_decay, global_clipnorm=2.0)
+    optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
+    model.compile(optimizer, loss, jit_compile=False)
+    optimizer.build(model.trainable_variables)
+
+    checkpoints.mkdir(parents=True, exist_ok=True)
+    checkpoint = checkpoints / f"{digest([data_id, asdict(schedule)])}.weights.h5"
+    if checkpoint.exists():
+        model.load_weights(checkpoint)
+    done = int(optimizer.iterations.numpy())
+    with tqdm(
+        range(done, schedule.steps), "Training", schedule.steps, initial=done, mininterval=1
+    ) as steps:
+        recent = None
+        for step in steps:
+            # A generator for each step: a resumed run draws the batches that it would have.
+            batch = draw_batch(np.random.default_rng([schedule.seed, step]))
+            model.reset_metrics()
+            value = float(model.train_on_batch(*batch, return_dict=True)["loss"])
+            if not np.isfinite(value):
+                raise InputError(f"Training diverged at step {step}.")
+            recent = value if recent is None else 0.98 * recent + 0.02 * value
+            steps.set_postfix(loss=f"{recent:.3f}", refresh=False)
+            if (step + 1) % schedule.steps_per_checkpoint == 0 or step + 1 == schedule.steps:
+                partial = checkpoints / "partial.weights.h5"
+                model.save_weights(partial)
+                partial.replace(checkpoint)
+
+
+def export_onnx(model: keras.Model, path: Path, example: Any) -> None:
+    """Write the network for ONNX Runtime. `example` is a batch of inputs."""
+    model(example)  # Keras exports only a model that has run
+    with contextlib.redirect_stdout(io.StringIO()):
+        model.export(str(path), format="onnx", verbose=False)
+    onnx.checker.check_model(path)
+
+
+def digest(value: Any) -> str:
+    """A short name for anything that JSON can hold."""
+    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]

@@ -1,0 +1,46 @@
+"""Reading DICOM files as machines really write them."""
+
+import hashlib
+from pathlib import Path
+
+import pydicom
+from pydicom import Dataset, uid
+from pydicom.filereader import read_dataset, read_preamble
+
+from isowatch.errors import InputError
+
+_SYNTAX_BY_ENCODING = {  # (implicit VR, little endian)
+    (True, True): uid.ImplicitVRLittleEndian,
+    (False, True): uid.ExplicitVRLittleEndian,
+    (False, False): uid.ExplicitVRBigEndian,
+}
+
+
+def read_dicom(path: Path, *, pixels: bool = True) -> Dataset:
+    """Read a file with or without preamble and transfer syntax."""
+    try:
+        dataset = pydicom.dcmread(path, force=True, stop_before_pixels=not pixels)
+        if "TransferSyntaxUID" not in dataset.file_meta:
+            implicit, little = dataset.original_encoding
+            dataset.file_meta.TransferSyntaxUID = _SYNTAX_BY_ENCODING[bool(implicit), bool(little)]
+    except Exception as error:  # pydicom raises whatever its parser trips on
+        if isinstance(error, OSError) and error.errno:
+            raise  # the disk's fault, not the file's
+        raise InputError(f"It cannot be read as DICOM: {error}") from error
+    return dataset
+
+
+def content_digest(path: Path) -> str:
+    """SHA-256 of the data set alone: its file meta differs with each program that saves it."""
+    with path.open("rb") as file:
+        read_preamble(file, force=True)
+        read_dataset(file, False, True, stop_when=lambda tag, _vr, _length: tag >> 16 != 2)
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def text(dataset: Dataset, keyword: str) -> str:
+    """An attribute as text; empty where it is absent."""
+    value = dataset.get(keyword)
+    if isinstance(value, pydicom.multival.MultiValue):
+        value = "\\".join(map(str, value))
+    return "" if value is None else str(value).replace("\0", "").strip()

@@ -1,0 +1,64 @@
+"""Finding the files under a user's paths, zips included."""
+
+import lzma
+import shutil
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from tempfile import mkdtemp
+
+MAX_ZIP_FILES = 200_000
+MAX_ZIP_BYTES = 50 * 2**30
+
+_ZIP_ERRORS = (zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError, OSError)
+
+
+@dataclass(frozen=True)
+class FoundFile:
+    name: str  # as the user knows it, such as `scans.zip/CT1.dcm`
+    path: Path
+
+
+@dataclass(frozen=True)
+class Skipped:
+    path: str
+    reason: str
+
+
+def find_files(paths: Iterable[Path], scratch: Path) -> Iterator[FoundFile | Skipped]:
+    """Every file at or under `paths`. Zips are unpacked into `scratch`."""
+    for path in paths:
+        files = sorted(f for f in path.rglob("*") if not f.is_dir()) if path.is_dir() else [path]
+        for file in files:
+            if not file.is_file():
+                yield Skipped(str(file), "It is not a regular file.")
+            elif file.suffix.lower() == ".zip":
+                yield from _unpack(file, Path(mkdtemp(dir=scratch)))
+            else:
+                yield FoundFile(str(file), file)
+
+
+def _unpack(path: Path, folder: Path) -> Iterator[FoundFile | Skipped]:
+    try:
+        archive = zipfile.ZipFile(path)
+    except _ZIP_ERRORS as error:
+        yield Skipped(str(path), f"The zip cannot be opened: {error}.")
+        return
+    with archive:
+        members = [member for member in archive.infolist() if not member.is_dir()]
+        if len(members) > MAX_ZIP_FILES or sum(m.file_size for m in members) > MAX_ZIP_BYTES:
+            limits = f"{MAX_ZIP_FILES:,} files or {MAX_ZIP_BYTES >> 30} GiB"
+            yield Skipped(str(path), f"The zip holds more than the limit of {limits}.")
+            return
+        for number, member in enumerate(members):
+            name = f"{path}/{member.filename}"
+            unpacked = folder / str(number)  # a member's own name never becomes a path
+            try:
+                with archive.open(member) as source, unpacked.open("wb") as target:
+                    shutil.copyfileobj(source, target)
+            except _ZIP_ERRORS as error:
+                yield Skipped(name, f"It cannot be unpacked: {error}.")
+            else:
+                yield FoundFile(name, unpacked)

@@ -1,0 +1,1 @@
+"""Compton camera: classify events, clean them, back-project their cones and find the range."""

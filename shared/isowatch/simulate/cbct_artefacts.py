@@ -35,15 +35,30 @@ def shade(scene: Scene, rng: np.random.Generator, geometry: CbctGeometry) -> Non
     scene.density += veil * (1 - scene.density)
     factor = grid.spread(1 + rng.normal(0, 0.045 * severity, (3, 5, 5)))
     factor -= thick * np.float32(severity * rng.uniform(-0.04, 0.16))
-    reach = grid.radius_mm / np.float32(geometry.diameter_mm / 2)
+    reach = (grid.radius_mm / np.float32(geometry.diameter_mm / 2)).clip(max=1)
     ring_mm = rng.uniform(30, 110)
     crescent = np.exp(-(((grid.radius_mm - ring_mm) / rng.uniform(8, 25)) ** 2))
     if not geometry.half_fan:
         crescent *= np.sin(np.arctan2(grid.across_mm[:, None], grid.across_mm) + rng.uniform(0, 7))
     factor += crescent * np.float32(rng.normal(0, 0.05 * severity))
-    factor += reach.clip(max=1) ** rng.uniform(6, 25) * np.float32(rng.uniform(-0.15, 0.3))
+    factor += reach ** rng.uniform(6, 25) * np.float32(rng.uniform(-0.15, 0.3))
+    if rng.random() < 0.6:
+        factor *= _truncation(scene, rng, reach)
     scene.density *= factor * np.float32(rng.uniform(*GAIN_RANGE[geometry.vendor]))
     scene.density += np.float32(severity * rng.uniform(-0.02, 0.05))
+
+
+def _truncation(scene: Scene, rng: np.random.Generator, reach: Floats) -> Floats:
+    """Tissue that the field cuts off is put back on its rim, and darkens the side opposite."""
+    cut_off = (scene.depth_mm / np.float32(50)).clip(0, 1).mean(axis=0) * (reach < 1)
+    rim = cut_off * (reach > 0.9)
+    across = scene.grid.across_mm / scene.grid.across_mm[-1]
+    # Points to where the body leaves the field; zero when it all fits.
+    towards = np.array([rim.sum(axis=0) @ across, rim.sum(axis=1) @ across]) / (rim.sum() + 1)
+    tilt = towards[0] * across + towards[1] * across[:, None]
+    glow = cut_off * reach ** rng.uniform(3, 10)
+    factor: Floats = 1 + rng.uniform(0, 0.4) * tilt + rng.uniform(0, 0.7) * glow
+    return factor
 
 
 def add_streaks(scene: Scene, rng: np.random.Generator) -> None:

@@ -1,4 +1,4 @@
-"""The fields of view that treatment machines reconstruct. Sizes are typical, not a vendor's data."""
+"""The fields of view that treatment machines reconstruct, at typical sizes."""
 
 from dataclasses import dataclass
 

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numba
 import numpy as np
 from numpy.typing import NDArray
+from scipy import ndimage
 from scipy.spatial.transform import Rotation
 
 from isowatch.geometry.volume import Vector, Volume
@@ -71,10 +72,10 @@ class Pose:
             size = rng.uniform(0.55, 0.85) if is_child else rng.uniform(0.9, 1.1)
             stretch = size * np.exp(rng.normal(0, [0.07, 0.09, 0.06]))
             turn = Rotation.from_euler("xyz", rng.normal(0, [3.5, 2.5, 4]), degrees=True)
-            warp_mm = rng.uniform(0.01, 0.07) * np.array([np.diff(across_mm)[0]] * 3)
-            warp = rng.normal(0, warp_mm, knots_mm.shape)
+            warp = rng.normal(0, rng.uniform(0.02, 0.12) * np.diff(across_mm)[0], knots_mm.shape)
             # One shift for each height bends the spine and changes the proportions along it.
-            warp += rng.normal(0, 0.015, (KNOTS, 1, 1, 3)) * np.ptp(grid.z_mm)
+            warp += rng.normal(0, 0.035, (KNOTS, 1, 1, 3)) * np.ptp(grid.z_mm)
+            warp = ndimage.gaussian_filter1d(warp, 1.5, axis=0)  # or long bones would zigzag
             warp[..., 2] *= 0.4
             knots_mm = (knots_mm + warp) @ turn.as_matrix() / stretch
         return cls(grid, knots_mm + isocentre_mm, size)

@@ -107,7 +107,7 @@ def add_metal(scene: Scene, rng: np.random.Generator) -> None:
         for side in rng.permutation([-1, 1])[: rng.integers(1, 3)]:
             head_mm = np.median(hips_mm[side * (hips_mm[:, 0] - middle_mm) >= 0], axis=0)
             _implant(scene, rng, head_mm, np.full(3, rng.uniform(18, 27)))
-            _implant(scene, rng, head_mm + (side * 35, 0, -75), np.array([9, 9, 75]))
+            _implant(scene, rng, np.add(head_mm, (side * 35, 0, -75)), np.array([9, 9, 75]))
     elif len(jaw_mm):
         teeth_mm = jaw_mm[jaw_mm[:, 1] <= np.quantile(jaw_mm[:, 1], 0.25)]
         for centre_mm in rng.choice(teeth_mm, rng.integers(1, 5)):
@@ -116,7 +116,7 @@ def add_metal(scene: Scene, rng: np.random.Generator) -> None:
         centre_mm, radius_mm = rng.choice(bones_mm), rng.uniform(3, 9)
         radii_mm = np.array([radius_mm, radius_mm, rng.choice([radius_mm, 40, 100])])
         for shift_mm in (0, rng.uniform(-40, 40))[: rng.integers(1, 3)]:
-            _implant(scene, rng, centre_mm + (shift_mm, 0, 0), radii_mm)
+            _implant(scene, rng, np.add(centre_mm, (shift_mm, 0, 0)), radii_mm)
 
 
 def _implant(
@@ -138,10 +138,11 @@ def add_arms(scene: Scene, rng: np.random.Generator) -> None:
     radius_mm = rng.uniform(30, 50)
     y_mm = outline_mm[:, 1].mean() + rng.uniform(-30, 50)
     trunk = scene.density.copy()
-    for x_mm in np.quantile(outline_mm[:, 0], [0.002, 0.998]) + (-radius_mm, radius_mm):
+    for x_mm in np.add(np.quantile(outline_mm[:, 0], [0.002, 0.998]), (-radius_mm, radius_mm)):
         for share, density in ((1, FAT), (0.8, MUSCLE), (0.25, BONE), (0.12, FAT)):
             scene.fill_ellipsoid((x_mm, y_mm, 0), (share * radius_mm,) * 2 + (600,), density)
-    is_arm = (scene.density != trunk) & (scene.depth_mm <= 0)
+    within_ct = (scene.depth_mm > 0).any(axis=(1, 2), keepdims=True)
+    is_arm = (scene.density != trunk) & (scene.depth_mm <= 0) & within_ct
     scene.density = np.where(is_arm, scene.density, trunk)
     scene.depth_mm[is_arm] = 5
 

@@ -172,7 +172,8 @@ def _image(
     shared: dict[str, Any], number: int, corner_mm: tuple[float, ...], pixels: bytes
 ) -> Dataset:
     image = Dataset()
-    image.update(shared)
+    for keyword, value in shared.items():
+        setattr(image, keyword, value)
     image.SOPInstanceUID = generate_uid(None)
     image.InstanceNumber = number
     image.ImagePositionPatient = [format_number_as_ds(float(mm)) for mm in corner_mm]

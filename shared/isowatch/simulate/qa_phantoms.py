@@ -25,7 +25,9 @@ class _Bench:
     def __init__(self, rng: np.random.Generator, spacing_mm: float) -> None:
         self.rng = rng
         self.spacing_mm = spacing_mm
-        self.axes_mm = [np.arange(-half, half, spacing_mm, np.float32) for half in HALF_EXTENT_MM]
+        self.axes_mm = [
+            np.arange(-half, half, spacing_mm, dtype=np.float32) for half in HALF_EXTENT_MM
+        ]
         self.hu = np.full([len(axis) for axis in self.axes_mm[::-1]], AIR_HU, np.float32)
 
     def add(
@@ -55,11 +57,12 @@ class _Bench:
     def insert_hu(self) -> float:
         return float(self.rng.choice(INSERT_HU))
 
-    def ring(self, radii_mm: ArrayLike, count: int, z_mm: float) -> np.ndarray:
+    def ring(self, radii_mm: ArrayLike, count: int | np.integer, z_mm: float) -> np.ndarray:
         angles = self.rng.uniform(0, 2 * np.pi) + np.linspace(0, 2 * np.pi, count, endpoint=False)
-        return np.c_[np.c_[np.cos(angles), np.sin(angles)] * radii_mm, np.full(count, z_mm)]
+        across_mm = np.c_[np.cos(angles), np.sin(angles)] * radii_mm
+        return np.column_stack([across_mm, np.full(count, z_mm)])
 
-    def scatter_markers(self, within_mm: np.ndarray, count: int) -> None:
+    def scatter_markers(self, within_mm: np.ndarray, count: int | np.integer) -> None:
         hu = self.rng.choice([METAL_HU, 2200, AIR_HU])
         for centre_mm in self.rng.uniform(-within_mm, within_mm, (count, 3)):
             self.add(BALL, self.rng.uniform(1.5, 5), hu, centre_mm)

@@ -16,6 +16,7 @@ from scipy.interpolate import PchipInterpolator
 from isowatch.simulate.phantom.tissues import Tissue
 
 Floats = NDArray[np.float64]
+Rows = list[list[float]]
 SIDES = (-1, 1)  # the sign of x: the patient's right, then left
 
 
@@ -81,7 +82,7 @@ def _repaint_table(tissue: Tissue, over: Iterable[Tissue]) -> NDArray[np.uint8]:
     return table
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@numba.njit(cache=True)
 def _fill_ellipse(
     plane: NDArray[np.uint8],
     to_voxels: Floats,
@@ -104,7 +105,7 @@ def _fill_ellipse(
             plane[j, i] = repaint[plane[j, i]]
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@numba.njit(cache=True)
 def _fill_blobs(
     tissues: NDArray[np.uint8],
     reference_z_mm: Floats,

@@ -5,7 +5,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from isowatch.simulate.phantom.canvas import SIDES, Canvas, Floats, mirrored
+from isowatch.simulate.phantom.canvas import SIDES, Canvas, Floats, Rows, mirrored
 from isowatch.simulate.phantom.physique import SOLE_Z_MM, Physique
 from isowatch.simulate.phantom.tissues import SOFT, Tissue
 
@@ -24,12 +24,13 @@ def draw_limbs(rng: np.random.Generator, physique: Physique) -> list[Limb]:
     apart_mm, knee_lift_mm = rng.uniform(-8, 45) + physique.fat_mm / 3, rng.uniform(0, 45)
     for side in SIDES:
         ankle_x_mm = 80 + apart_mm * rng.uniform(0.8, 1.6)
-        leg = [
+        leg: Rows = [
             [88, 0, 48],
             [84 + apart_mm, 28 - knee_lift_mm, -385],
             [ankle_x_mm, 55, SOLE_Z_MM + 85],
             [ankle_x_mm + rng.uniform(0, 50), -105, SOLE_Z_MM + rng.uniform(-25, 20)],
         ]
+        arm: Rows
         if physique.arms_up:
             out_mm, lift_mm = rng.uniform(165, 235), rng.uniform(-70, 10)
             arm = [[166, 22, 596], [out_mm, lift_mm, 875], [55, 20, 1060], [25, 45, 1210]]

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from isowatch.simulate.phantom.canvas import SIDES, Canvas, mirrored
+from isowatch.simulate.phantom.canvas import SIDES, Canvas, Rows, mirrored
 from isowatch.simulate.phantom.physique import (
     DISC_Z_MM,
     ILIAC_CREST_Z_MM,
@@ -94,10 +94,14 @@ def _paint_rib_cage(canvas: Canvas, rng: np.random.Generator) -> None:
 
 def _paint_shoulder_girdle(canvas: Canvas, side: int, arms_up: bool) -> None:
     lift_mm, swing_mm = (22, 30) if arms_up else (0, 0)
-    clavicle = [[20, -44, 576, 10], [75, -36, 590 + lift_mm / 2, 6], [120, 4, 600 + lift_mm, 6]]
-    canvas.tube(BONE, mirrored([*clavicle, [158, 18, 604 + lift_mm, 7]], side))
+    clavicle: Rows = [
+        [20, -44, 576, 10],
+        [75, -36, 590 + lift_mm / 2, 6],
+        [120, 4, 600 + lift_mm, 6],
+    ]
+    canvas.tube(BONE, mirrored([*clavicle, [158.0, 18, 604 + lift_mm, 7]], side))
     socket = [142, 34, 572 + lift_mm, 11]
-    blade = [
+    blade: list[Rows] = [
         [[92 + swing_mm, 98 - swing_mm / 2, 455, 4], [102 + swing_mm, 93 - swing_mm / 2, 456, 4]],
         [[72 + swing_mm / 2, 99, 525, 2.5], [132, 64, 525 + lift_mm, 4]],
         [[70, 86, 588, 2.5], [130, 42, 580 + lift_mm, 4]],
@@ -110,7 +114,7 @@ def _paint_shoulder_girdle(canvas: Canvas, side: int, arms_up: bool) -> None:
 
 def _paint_hip_bone(canvas: Canvas, side: int, flare_mm: float) -> None:
     crest_mm = ILIAC_CREST_Z_MM - 7
-    wing = [
+    wing: list[Rows] = [
         [[88, -18, 68, 12], [80, 8, 72, 15], [68, 32, 78, 10], [52, 58, 92, 7]],
         [[106, -38, 105, 6], [98, 4, 122, 3.5], [66, 42, 128, 7], [44, 72, 118, 9]],
         [[122 + flare_mm, -52, 135, 7], [128 + flare_mm, 0, crest_mm - 4, 7],

@@ -78,7 +78,7 @@ def to_hounsfield(
     return hu
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@numba.njit(cache=True)
 def _render(
     tissues: NDArray[np.uint8],
     table: NDArray[np.float32],
@@ -105,7 +105,7 @@ def _render(
     return hu
 
 
-@numba.njit(cache=True)  # type: ignore[untyped-decorator]
+@numba.njit(cache=True)
 def _blur_rows(hu: NDArray[np.int16]) -> None:
     """Partial volume: a 1-4-1 blur along the middle axis, in place."""
     for plane in hu:

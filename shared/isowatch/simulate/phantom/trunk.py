@@ -4,7 +4,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 from scipy.interpolate import PchipInterpolator
 
-from isowatch.simulate.phantom.canvas import SIDES, Canvas, Floats, mirrored
+from isowatch.simulate.phantom.canvas import SIDES, Canvas, Floats, Rows, mirrored
 from isowatch.simulate.phantom.physique import Physique, spine_y_mm
 from isowatch.simulate.phantom.tissues import Tissue
 
@@ -98,8 +98,8 @@ def paint_organs(canvas: Canvas, rng: np.random.Generator, physique: Physique) -
 
 def _paint_chest(canvas: Canvas, rng: np.random.Generator, physique: Physique) -> None:
     for side, dome_z_mm in zip(SIDES, physique.dome_z_mm, strict=True):
-        lung = [[92, 25, dome_z_mm - 75, 62, 80], [82, 5, 455, 68, 105], [66, 8, 530, 54, 85]]
-        apex = [[46, 20, 590, 30, 40], [38, 24, 610, 8, 10]]
+        lung: Rows = [[92, 25, dome_z_mm - 75, 62, 80], [82, 5, 455, 68, 105], [66, 8, 530, 54, 85]]
+        apex: Rows = [[46, 20, 590, 30, 40], [38, 24, 610, 8, 10]]
         canvas.stack(Tissue.LUNG, mirrored(lung + apex, side), INSIDE, power=2.6)
     for side, dome_z_mm in zip(SIDES, physique.dome_z_mm, strict=True):
         dome = mirrored([68, -6, dome_z_mm - 115, 84, 112, 115], side)
@@ -112,14 +112,16 @@ def _paint_chest(canvas: Canvas, rng: np.random.Generator, physique: Physique) -
     heart = np.array([[-4, -14, heart_z_mm + 20, 44 * size], [40, -48, heart_z_mm - 4, 36 * size]])
     canvas.tube(Tissue.VISCERAL_FAT, heart + np.array([0, 0, 0, 4]), [Tissue.LUNG])
     canvas.tube(Tissue.BLOOD, heart, INSIDE_CHEST)
-    arch = [[-6, -28, 480, 16], [-4, -24, 530, 15], [16, 8, 548, 13], [26, 38, 520, 12]]
-    descent = [[x, spine_y_mm(z) - ahead, z, 11] for x, ahead, z in ((20, 22, 420), (8, 30, 300))]
-    canvas.tube(Tissue.BLOOD, [*arch, *descent, [4, -18, 195, 9]], (*INSIDE_CHEST, Tissue.LIVER))
+    arch: Rows = [[-6, -28, 480, 16], [-4, -24, 530, 15], [16, 8, 548, 13], [26, 38, 520, 12]]
+    descent: Rows = [
+        [x, spine_y_mm(z) - ahead, z, 11] for x, ahead, z in ((20, 22, 420), (8, 30, 300))
+    ]
+    canvas.tube(Tissue.BLOOD, [*arch, *descent, [4.0, -18, 195, 9]], (*INSIDE_CHEST, Tissue.LIVER))
     canvas.tube(Tissue.BLOOD, [[-24, -14, 570, 9], [-26, -10, 480, 11]], INSIDE_CHEST)
     canvas.tube(Tissue.BLOOD, [[-40, 6, 497, 9], [8, -8, 505, 13], [42, 14, 505, 9]], INSIDE_CHEST)
     canvas.tube(Tissue.GAS, [[0, -8, 592, 8.5], [-2, 12, 520, 8.5]])
     for side in SIDES:
-        canvas.tube(Tissue.GAS, mirrored([[0, 12, 520, 7], [44, 22, 482, 4.5]], side))
+        canvas.tube(Tissue.GAS, mirrored([[0, 12, 520, 7.0], [44, 22, 482, 4.5]], side))
     if rng.random() < 0.4:
         centre = rng.uniform([55, -30, 470], [95, 55, 550]) * [rng.choice(SIDES), 1, 1]
         canvas.blobs(Tissue.MUSCLE, [*centre, *rng.uniform(8, 20, 3)], [Tissue.LUNG])

@@ -1,0 +1,230 @@
+"""Learn the default estimator from spots of known range shift, and from nothing else."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg
+
+from isowatch.errors import InputError
+from isowatch.pgt.data import SAME_ENERGY_MEV, Floats, Shifts, Spectra, groups
+from isowatch.pgt.estimator import EnergyCalibration, between, error_nodes_mm, estimate_shifts
+from isowatch.pgt.likelihood import BLUR, PHASE, SHIFT, Likelihood
+from isowatch.pgt.stability import PhaseTrack, Stability, learn_stability
+from isowatch.pgt.template import delays, to_samples, to_waves
+from isowatch.pgt.template_fit import SCATTER_PRIORS, TEMPLATE, TemplateFit
+
+MAX_FIELDS = 500  # at one energy
+POOL_MM = 2.5
+ERROR_MODES = 8
+MAX_MISFIT_PER_EVENT = 0.01
+MAX_BETWEEN_ERROR_MM = 3.0
+
+Progress = Callable[[Iterable["_Energy"]], Iterable["_Energy"]]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    energies: list[EnergyCalibration]  # rising
+    stability: Stability
+    # Found by leaving each inner energy out. None where that is impossible or the error too large.
+    between_error_mm: float | None = None
+
+    @property
+    def energies_mev(self) -> list[float]:
+        return [energy.energy_mev for energy in self.energies]
+
+    def covers(self, energy_mev: float) -> bool:
+        return self._at(energy_mev) is not None
+
+    def estimate(self, spectra: Spectra) -> Shifts:
+        calibration = self._at(float(np.median(spectra.spots.beam_energy_mev)))
+        assert calibration is not None
+        return estimate_shifts(spectra, calibration, self.stability)
+
+    def _at(self, energy_mev: float) -> EnergyCalibration | None:
+        for energy in self.energies:
+            if abs(energy.energy_mev - energy_mev) <= SAME_ENERGY_MEV:
+                return energy
+        above = int(np.searchsorted(self.energies_mev, energy_mev))
+        if self.between_error_mm is None or above in (0, len(self.energies)):
+            return None
+        low, high = self.energies[above - 1 : above + 1]
+        return between(low, high, energy_mev, self.between_error_mm)
+
+
+def calibrate(spectra: Spectra, progress: Progress = iter) -> Calibration:
+    """Fit templates, learn how steady the beam is, line the spots up, and fit again."""
+    by_energy = [(energy_mev, spectra[rows]) for energy_mev, rows in spectra.spots.by_energy()]
+    energies = [_Energy(*pair) for pair in by_energy]
+    for energy in progress(energies):
+        energy.fit_template()
+    stability = learn_stability([track for energy in energies for track in energy.tracks])
+    for energy in energies:
+        energy.line_up(stability)
+    evidence = np.sum([energy.fit.scatter_likelihood("width") for energy in energies], axis=0)
+    stability = replace(
+        stability,
+        field_width=SCATTER_PRIORS["width"].given(evidence),
+        spot_width=_excess_scatter(*np.hstack([energy.widths for energy in energies])),
+    )
+    fitted = [energy.finish(stability) for energy in energies]
+    errors_mm = [
+        _field_error_mm(inner.spectra, between(low, high, inner.energy_mev, 0.0), stability)
+        for low, inner, high in zip(fitted, energies[1:], fitted[2:], strict=False)
+    ]
+    error_mm = float(np.sqrt(np.mean(np.square(errors_mm)))) if errors_mm else np.inf
+    return Calibration(fitted, stability, error_mm if error_mm <= MAX_BETWEEN_ERROR_MM else None)
+
+
+class _Energy:
+    """The calibration at one beam energy, step by step."""
+
+    def __init__(self, energy_mev: float, spectra: Spectra) -> None:
+        self.energy_mev, self.spectra, self.period_ns = energy_mev, spectra, spectra.period_ns
+        self.shift_mm = spectra.spots.range_shift_mm
+        self.fields = groups(spectra.spots.field)
+        if len(self.fields) > MAX_FIELDS:
+            raise InputError(f"A calibration takes at most {MAX_FIELDS} fields at one energy.")
+        self.waves = to_waves(spectra.counts)
+        pools = [
+            (field, rows[alike])
+            for field, rows in enumerate(self.fields)
+            for alike in groups(np.round(self.shift_mm[rows] / POOL_MM))
+        ]
+        self.pool_field = np.array([field for field, _ in pools])
+        self.pools = [rows for _, rows in pools]
+        self.tracks: list[PhaseTrack] = []
+
+    def fit_template(self) -> None:
+        events = self.spectra.events
+        shift_mm = np.array([np.average(self.shift_mm[r], weights=events[r]) for r in self.pools])
+        samples = self._pooled(np.zeros(len(events)))
+        self.fit = TemplateFit(
+            samples, self.pool_field, shift_mm.round(6), self.energy_mev, self.period_ns
+        )
+        self.fit.refine(("phase", "width", "shape", "response"), rounds=2)
+        if self.fit.misfit_per_event() > MAX_MISFIT_PER_EVENT:
+            raise self._no_peak()
+        self._measure_spots()
+
+    def line_up(self, stability: Stability) -> None:
+        phase_ns = np.empty(len(self.waves))
+        for rows, track in zip(self.fields, self.tracks, strict=True):
+            phase_ns[rows] = track.smoothed(stability)[0]
+        self.fit.samples = self._pooled(phase_ns)
+        self.fit.refine(("phase", "width", "shape", "response"), rounds=1)
+
+    def finish(self, stability: Stability) -> EnergyCalibration:
+        self.fit.scatter["width"] = stability.field_width
+        self.fit.refine(("phase",), rounds=1)
+        limits_mm = float(self.shift_mm.min()), float(self.shift_mm.max())
+        errors = self._template_errors(error_nodes_mm(limits_mm)).tolist()
+        calibration = EnergyCalibration(
+            self.energy_mev,
+            self.fit.template,
+            limits_mm,
+            float(self.spectra.events.sum()),
+            [[tuple(node) for node in error] for error in errors],
+        )
+        left = []
+        for error_mm, own_mm in _errors_by_field(self.spectra, calibration, stability):
+            left.append(_about_their_mean(error_mm, own_mm**2))
+        if sum(part.shape[1] for part in left) < len(self.shift_mm) / 2:
+            raise self._no_peak()
+        return replace(calibration, spot_error_mm=_excess_scatter(*np.hstack(left)))
+
+    def _no_peak(self) -> InputError:
+        return InputError(
+            f"The spectra at {self.energy_mev:g} MeV show no prompt gamma peak that follows the "
+            f"range shift. Is time_ns in ns, and is the RF {1000 / self.period_ns:g} MHz (--rf-mhz)?"
+        )
+
+    def _pooled(self, phase_ns: Floats) -> Floats:
+        waves = self.waves * delays(-phase_ns, self.period_ns)
+        return to_samples(np.array([waves[rows].sum(axis=0) for rows in self.pools]))
+
+    def _measure_spots(self) -> None:
+        """Each spot's phase and bunch width, given its known shift."""
+        likelihood = Likelihood(self.fit.template, self.period_ns)
+        widths, levels_per_event = [], []
+        for rows in self.fields:
+            shift_mm, samples = self.shift_mm[rows], to_samples(self.waves[rows])
+            start, shares = likelihood.start(self.waves[rows].sum(axis=0), float(shift_mm.mean()))
+            points = np.column_stack([shift_mm, np.tile(start[1:], (len(rows), 1))])
+            levels = np.outer(samples.sum(axis=1), shares)
+            for _ in range(4):
+                evidence = likelihood.evidence(samples, likelihood.limited(points), levels)
+                mean, covariance = _given(evidence.mean, evidence.covariance, SHIFT, shift_mm)
+                blur_ns2, variance = mean[:, BLUR], covariance[:, BLUR, BLUR]
+                points[:, BLUR] = np.average(blur_ns2, weights=1 / variance)
+                mean, covariance = _given(mean, covariance, BLUR, points[:, BLUR])
+                points[:, PHASE] += np.clip(mean[:, PHASE] - points[:, PHASE], -0.3, 0.3)
+                levels = evidence.levels
+            spots = self.spectra.spots[rows]
+            self.tracks.append(PhaseTrack(spots, mean[:, PHASE], covariance[:, PHASE, PHASE]))
+            per_width = 2 * self.fit.template.bunch_ns**2
+            widths.append(_about_their_mean(blur_ns2 / per_width, variance / per_width**2))
+            levels_per_event.append(shares)
+        self.widths, self.levels = np.hstack(widths), np.mean(levels_per_event, axis=0)
+
+    def _template_errors(self, nodes_mm: Floats) -> Floats:
+        """The fit's covariance, reduced to what it does to a spot's shift, phase and blur."""
+        likelihood = Likelihood(self.fit.template, self.period_ns)
+        points = likelihood.limited(np.outer(nodes_mm, [1, 0, 0]))
+        levels = np.tile(self.levels * 1e6, (len(nodes_mm), 1))
+        slopes, weights, covariance = likelihood.linearised(points, levels)
+        by_template = to_samples(
+            self.fit.template_slopes(self.fit.unknowns[TEMPLATE], points[:, SHIFT])
+        )
+        feigned = (covariance @ (slopes * weights[:, None]) @ by_template.mT)[:, :3] * levels[0, 0]
+        feigned[:, PHASE] -= feigned[:, PHASE].mean(axis=0)  # a delivery's phase is free anyway
+        root = linalg.cholesky(self.fit.covariance[TEMPLATE, TEMPLATE], lower=True)
+        errors = feigned @ root
+        # Rank the errors by how much they change a spectrum, since their units differ.
+        visible = linalg.cholesky(np.linalg.inv(covariance[len(nodes_mm) // 2, :3, :3])) @ errors
+        axes = np.linalg.svd(visible.reshape(-1, len(root)), full_matrices=False)[2][:ERROR_MODES]
+        return np.asarray((errors @ axes.T).transpose(2, 0, 1))
+
+
+def _given(mean: Floats, covariance: Floats, known: int, value: Floats) -> tuple[Floats, Floats]:
+    gain = covariance[:, known] / covariance[:, known, known, None]
+    conditional = covariance - gain[:, :, None] * covariance[:, None, known]
+    return mean + gain * (value - mean[:, known])[:, None], conditional
+
+
+def _about_their_mean(values: Floats, variances: Floats) -> Floats:
+    """Residuals and their variances, as two rows."""
+    if not len(values):
+        return np.empty((2, 0))
+    left_variances = np.maximum(variances - 1 / np.sum(1 / variances), 1e-9 * variances)
+    residuals = (values - np.average(values, weights=1 / variances)) * np.sqrt(
+        variances / left_variances
+    )
+    return np.array([residuals, variances])
+
+
+def _excess_scatter(residuals: Floats, variances: Floats) -> float:
+    """The standard deviation that residuals clearly show beyond their variances, or zero."""
+    squares = np.minimum(residuals**2, 25 * variances)
+    excess = np.average(squares - variances, weights=variances**-2)
+    return float(np.sqrt(excess)) if excess > 2 * np.sqrt(2 / np.sum(variances**-2)) else 0.0
+
+
+def _errors_by_field(
+    spectra: Spectra, calibration: EnergyCalibration, stability: Stability
+) -> Iterable[tuple[Floats, Floats]]:
+    for rows in groups(spectra.spots.field):
+        shifts = estimate_shifts(spectra[rows], calibration, stability)
+        error_mm = shifts.shift_mm - spectra.spots.range_shift_mm[rows]
+        yield error_mm[np.isfinite(error_mm)], shifts.own_mm[np.isfinite(error_mm)]
+
+
+def _field_error_mm(
+    spectra: Spectra, calibration: EnergyCalibration, stability: Stability
+) -> float:
+    means_mm = [
+        error_mm.mean() if len(error_mm) else np.inf
+        for error_mm, _ in _errors_by_field(spectra, calibration, stability)
+    ]
+    return float(np.sqrt(np.mean(np.square(means_mm))))

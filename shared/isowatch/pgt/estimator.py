@@ -1,0 +1,275 @@
+"""The default estimator: each spot's range shift from its whole spectrum.
+
+Shift, yield and background are free for each spot. Phase is free for each delivery and energy;
+how it moves from spot to spot, and how the bunch width varies, are held by what the calibration
+showed, unless the data contradict it. No spot's shift is pulled towards its neighbours'.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import linalg, sparse, stats
+
+from isowatch.pgt.data import Flags, Floats, Integers, Shifts, Spectra, Spots, groups
+from isowatch.pgt.likelihood import BLUR, CHECK_BINS, PHASE, SHIFT, Evidence, Likelihood
+from isowatch.pgt.stability import Stability, position_modes
+from isowatch.pgt.template import Template, to_samples, to_waves
+
+MAX_STEPS = 12
+CONFLICT_Z = 3.3
+MAX_UNCERTAINTY_MM = 30.0
+MAX_MISFIT_PER_EVENT = 0.002  # of χ²: a spectrum 4.5% off the template, root mean square
+EXTRAPOLATION_ERROR = 0.08  # of the distance beyond the calibration's shifts
+REACH_MM = 25.0  # how far beyond them a number is trusted
+ERROR_NODES = 5
+CHECK_DEGREES = CHECK_BINS - 5
+# A spot that lies 1 ns of flight nearer the detector sees the path under another angle. That
+# stretches the spectrum like this shift, for each ns of its duration (130°, 400 mm).
+PARALLAX_MM_PER_NS2 = 15.0
+
+
+@dataclass(frozen=True)
+class EnergyCalibration:
+    energy_mev: float
+    template: Template
+    shift_limits_mm: tuple[float, float]
+    events: float
+    # The template's own uncertainty, as the (shift, phase, blur) that it would feign: one
+    # standard deviation of each independent error, at `error_nodes_mm`.
+    errors: list[list[tuple[float, float, float]]]
+    spot_error_mm: float = 0.0  # scatter that the calibration showed beyond counting
+    field_error_mm: float = 0.0  # of a template that is interpolated between energies
+
+    def __post_init__(self) -> None:
+        if {len(error) for error in self.errors} != {ERROR_NODES} or self.events <= 0:
+            raise ValueError(f"it needs events, and errors of {ERROR_NODES} nodes each")
+
+
+def error_nodes_mm(shift_limits_mm: tuple[float, float]) -> Floats:
+    return np.linspace(shift_limits_mm[0] - REACH_MM, shift_limits_mm[1] + REACH_MM, ERROR_NODES)
+
+
+def estimate_shifts(
+    spectra: Spectra, calibration: EnergyCalibration, stability: Stability
+) -> Shifts:
+    """Shifts of one energy's spots, in one delivery or in deliveries to be compared."""
+    likelihood = Likelihood(calibration.template, spectra.period_ns)
+    waves = to_waves(spectra.counts)
+    samples = to_samples(waves)
+    deliveries = groups(spectra.spots.field)
+    points, levels = np.empty((len(waves), 3)), np.empty((len(waves), 2))
+    for rows in deliveries:
+        points[rows], shares = likelihood.start(waves[rows].sum(axis=0))
+        levels[rows] = np.outer(waves[rows, 0].real, shares)
+    nuisances = _Nuisances(spectra.spots, points, calibration, stability)
+
+    for step in range(MAX_STEPS):
+        evidence = likelihood.evidence(samples, points, levels)
+        dispersion, strange = _spot_check(evidence)
+        covariance = evidence.covariance * np.where(strange, 1e6, dispersion)[:, None, None]
+        solution = nuisances.solve(evidence.mean, covariance, points[:, SHIFT], check=step > 0)
+        move = _next_points(solution, deliveries) - points
+        moved = likelihood.limited(points + np.clip(move, [-15, -0.2, -0.05], [15, 0.2, 0.05]))
+        settled = np.abs(moved - points)[~strange, :2] < [1.5, 0.015]
+        points, levels = moved, evidence.levels
+        if step > 0 and settled.all():
+            break
+
+    low_mm, high_mm = calibration.shift_limits_mm
+    beyond_mm = points[:, SHIFT] - np.clip(points[:, SHIFT], low_mm, high_mm)
+    misfit_mm, doubts = _delivery_check(evidence, dispersion, ~strange, deliveries, calibration)
+    shared_mm = np.column_stack(
+        [
+            solution.shared_mm,
+            misfit_mm,
+            EXTRAPOLATION_ERROR * beyond_mm,
+            PARALLAX_MM_PER_NS2 * calibration.template.duration_ns * solution.flight_ns,
+            np.full(len(points), calibration.field_error_mm),
+        ]
+    )
+    own_mm = np.hypot(solution.own_mm, calibration.spot_error_mm)
+    reasons = np.full(len(points), None, object)
+    reasons[np.hypot(own_mm, np.linalg.norm(shared_mm, axis=1)) > MAX_UNCERTAINTY_MM] = (
+        "its spectrum says too little"
+    )
+    reasons[strange] = "its spectrum is unlike the calibration's"
+    numbered = np.equal(reasons, np.array(None))
+    if (np.abs(beyond_mm[numbered]) > REACH_MM).any():
+        doubts.append(
+            f"At {calibration.energy_mev:g} MeV, shifts lie more than {REACH_MM:g} mm beyond the "
+            f"calibration's {low_mm:g} to {high_mm:g} mm."
+        )
+    shift_mm = np.where(numbered, solution.points[:, SHIFT], np.nan)
+    return Shifts(shift_mm, own_mm, sparse.csr_array(shared_mm), reasons, tuple(doubts))
+
+
+@dataclass(frozen=True)
+class _Solution:
+    points: Floats
+    own_mm: Floats
+    shared_mm: Floats
+    flight_ns: Floats  # the part of each spot's phase that its place explains
+
+
+class _Nuisances:
+    """Phase and blur as sums of modes with unit priors, plus scatter from spot to spot."""
+
+    def __init__(
+        self, spots: Spots, start: Floats, calibration: EnergyCalibration, stability: Stability
+    ) -> None:
+        self.calibration = calibration
+        self.base = np.column_stack([start[:, PHASE], np.zeros(len(spots))])
+        blur_per_width = 2 * calibration.template.bunch_ns**2
+        self.scatter = np.column_stack(
+            [
+                stability.phase_variance(spots.spot),
+                np.full(len(spots), (blur_per_width * stability.spot_width) ** 2),
+            ]
+        )
+        by_place = position_modes(spots)
+        self.places = by_place.shape[1]
+        modes = [np.stack([by_place, np.zeros_like(by_place)], axis=1)]
+        for rows in groups(spots.field):
+            drift = stability.drift_modes(spots.spot[rows])
+            own = np.zeros((len(spots), 2, 2 + drift.shape[1]))
+            own[rows, 0, 0] = 10.0  # ns: as good as free
+            own[rows, 1, 1] = blur_per_width * max(stability.field_width, 1e-4)
+            own[rows, 0, 2:] = drift
+            modes.append(own)
+        self.modes = np.concatenate(modes, axis=2)
+
+    def solve(self, mean: Floats, covariance: Floats, near_mm: Floats, check: bool) -> _Solution:
+        """Generalised least squares. The shifts are free, so only phase and blur fit the modes."""
+        errors = np.array(self.calibration.errors)
+        nodes_mm = error_nodes_mm(self.calibration.shift_limits_mm)
+        to_nodes = np.column_stack([np.interp(near_mm, nodes_mm, n) for n in np.eye(ERROR_NODES)])
+        feigned = np.tensordot(to_nodes, errors.transpose(1, 2, 0), 1)
+        seen = mean[:, 1:] - self.base
+        # The data and the template's errors pass through the same linear steps, side by side.
+        columns = np.concatenate([seen[:, :, None], feigned[:, 1:]], axis=2)
+        modes, scatter = self.modes, self.scatter
+        for attempt in range(4):
+            weights = np.linalg.inv(covariance[:, 1:, 1:] + scatter[:, :, None] * np.eye(2))
+            weighted = (weights @ modes).reshape(-1, modes.shape[2]).T
+            spread = np.linalg.inv(
+                np.eye(len(weighted)) + weighted @ modes.reshape(-1, len(weighted))
+            )
+            amounts = spread @ (weighted @ columns.reshape(-1, columns.shape[2]))
+            left = columns - modes @ amounts
+            if not check or attempt == 3:
+                break
+            widening = _mode_widening(amounts, spread)
+            extra = _extra_scatter(left[:, :, 0], weights) if (widening == 1).all() else np.zeros(2)
+            if (widening == 1).all() and not extra.any():
+                break
+            modes, scatter = modes * widening, scatter + extra
+
+        gain = np.vecmat(covariance[:, SHIFT, 1:], weights)
+        corrections = np.vecmat(gain, left)
+        own_mm2 = covariance[:, SHIFT, SHIFT] - np.vecdot(gain, covariance[:, SHIFT, 1:])
+        nuisances = mean[:, 1:] - left[:, :, 0] + scatter * np.matvec(weights, left[:, :, 0])
+        from_modes = np.vecmat(gain, modes) @ linalg.cholesky((spread + spread.T) / 2, lower=True)
+        return _Solution(
+            points=np.column_stack([mean[:, SHIFT] - corrections[:, 0], nuisances]),
+            own_mm=np.sqrt(own_mm2),
+            shared_mm=np.hstack([from_modes, feigned[:, SHIFT] - corrections[:, 1:]]),
+            flight_ns=modes[:, 0, : self.places] @ amounts[: self.places, 0],
+        )
+
+
+def _mode_widening(amounts: Floats, spread: Floats) -> Floats:
+    """Set free the mode whose prior the data contradict most, if they contradict any."""
+    learned = np.maximum(1 - np.diag(spread), 1e-12)
+    z = np.abs(amounts[:, 0]) / np.sqrt(learned + np.sum(amounts[:, 1:] ** 2, axis=1))
+    widening, worst = np.ones(len(z)), np.argmax(z)
+    if z[worst] > CONFLICT_Z:
+        widening[worst] = max(2 * abs(amounts[worst, 0]) / learned[worst], 2.0)
+    return widening
+
+
+def _extra_scatter(left: Floats, weights: Floats) -> Floats:
+    """Variance of phase and blur that the spots show beyond what the calibration allows."""
+    precision = np.diagonal(weights, axis1=1, axis2=2)
+    z2 = np.matvec(weights, left) ** 2 / precision
+    outlier = z2 > 4.5**2
+    excess = np.sum((np.minimum(z2, 4.5**2) - 1) * precision, axis=0)
+    clear = excess > CONFLICT_Z * np.sqrt(2 * np.sum(precision**2, axis=0))
+    # Phase and blur trade against each other, so blame one at a time.
+    clear &= excess / np.linalg.norm(precision, axis=0) >= np.max(
+        excess / np.linalg.norm(precision, axis=0)
+    )
+    outlier &= z2 >= z2.max(axis=1, keepdims=True)
+    return np.asarray(clear * excess / np.sum(precision**2, axis=0) + outlier * z2 / precision)
+
+
+def _next_points(solution: _Solution, deliveries: Sequence[Integers]) -> Floats:
+    """Where to linearise next: near each estimate, but not following its noise, which would bias."""
+    points = solution.points.copy()
+    for rows in deliveries:
+        shift_mm, own_mm = points[rows, SHIFT], solution.own_mm[rows]
+        centre_mm = np.average(shift_mm, weights=own_mm**-2)
+        true_mm2 = max(np.average((shift_mm - centre_mm) ** 2 - own_mm**2, weights=own_mm**-4), 0)
+        pull_mm = (centre_mm - shift_mm) * own_mm**2 / (own_mm**2 + true_mm2)
+        points[rows, SHIFT] += np.clip(pull_mm, -2.5 * own_mm, 2.5 * own_mm)
+    return points
+
+
+def _spot_check(evidence: Evidence) -> tuple[float, Flags]:
+    """By what factor the counts are noisier than Poisson's, and the spots that do not fit at all."""
+    # One event in a bin that expects far less is no evidence against a spot.
+    chi2 = np.sum(evidence.residual**2 / (evidence.variance + 1), axis=1)
+    share = np.mean(evidence.variance / (evidence.variance + 1), axis=1)
+    common = evidence.residual.sum(axis=0) / evidence.variance.sum(axis=0)
+    own = np.sum(
+        (evidence.residual - common * evidence.variance) ** 2 / (evidence.variance + 1), axis=1
+    )
+    ratio = float(np.median(own / share) / stats.chi2.median(CHECK_DEGREES))
+    dispersion = ratio if ratio > 1.05 + 1.2 / np.sqrt(len(chi2)) else 1.0
+    expected = CHECK_DEGREES * dispersion
+    events = evidence.variance.sum(axis=1)
+    misfits = chi2 > 3.5 * expected + 10 * MAX_MISFIT_PER_EVENT * events
+    no_peak = evidence.levels[:, 0] < 4 * np.sqrt(events)
+    return dispersion, misfits | no_peak
+
+
+def _delivery_check(
+    evidence: Evidence,
+    dispersion: float,
+    used: Flags,
+    deliveries: Sequence[Integers],
+    calibration: EnergyCalibration,
+) -> tuple[Floats, list[str]]:
+    """A misfit that can be seen suggests one of like size that passes for a shift."""
+    error_mm, doubts = np.zeros((len(used), len(deliveries))), []
+    for column, rows in enumerate(deliveries):
+        if not len(kept := rows[used[rows]]):
+            continue
+        variance = evidence.variance[kept].sum(axis=0)
+        chi2 = np.sum(evidence.residual[kept].sum(axis=0) ** 2 / variance)
+        noise = dispersion * (
+            stats.chi2.isf(0.01, CHECK_DEGREES) + 20 * variance.sum() / calibration.events
+        )
+        excess = max(chi2 - noise, 0)
+        shape_only = np.linalg.inv(evidence.covariance[kept][:, [SHIFT, BLUR]][:, :, [SHIFT, BLUR]])
+        error_mm[rows, column] = np.sqrt(excess / 3 / shape_only[:, 0, 0].sum())
+        if excess > max(MAX_MISFIT_PER_EVENT * variance.sum(), CHECK_DEGREES):
+            doubts.append(
+                f"At {calibration.energy_mev:g} MeV the spectra are unlike the calibration's. "
+                "Has the detector, the target or the beam changed?"
+            )
+    return error_mm, doubts
+
+
+def between(
+    low: EnergyCalibration, high: EnergyCalibration, energy_mev: float, error_mm: float
+) -> EnergyCalibration:
+    """A calibration for an energy between two others. Flight times follow a power of the energy."""
+    share = np.log(energy_mev / low.energy_mev) / np.log(high.energy_mev / low.energy_mev)
+    vector = (1 - share) * low.template.to_vector() + share * high.template.to_vector()
+    return replace(
+        low if share < 0.5 else high,
+        energy_mev=energy_mev,
+        template=Template.from_vector(vector),
+        field_error_mm=error_mm,
+    )

@@ -1,14 +1,20 @@
 """Learn the default estimator from spots of known range shift, and from nothing else."""
 
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import linalg
 
 from isowatch.errors import InputError
-from isowatch.pgt.data import SAME_ENERGY_MEV, Floats, Shifts, Spectra, groups
-from isowatch.pgt.estimator import EnergyCalibration, between, error_nodes_mm, estimate_shifts
+from isowatch.pgt.data import Floats, Spectra, groups
+from isowatch.pgt.estimator import (
+    Calibration,
+    EnergyCalibration,
+    between,
+    error_nodes_mm,
+    estimate_shifts,
+)
 from isowatch.pgt.likelihood import BLUR, PHASE, SHIFT, Likelihood
 from isowatch.pgt.stability import PhaseTrack, Stability, learn_stability
 from isowatch.pgt.template import delays, to_samples, to_waves
@@ -20,45 +26,14 @@ ERROR_MODES = 8
 MAX_MISFIT_PER_EVENT = 0.01
 MAX_BETWEEN_ERROR_MM = 3.0
 
-Progress = Callable[[Iterable["_Energy"]], Iterable["_Energy"]]
 
-
-@dataclass(frozen=True)
-class Calibration:
-    energies: list[EnergyCalibration]  # rising
-    stability: Stability
-    # Found by leaving each inner energy out. None where that is impossible or the error too large.
-    between_error_mm: float | None = None
-
-    @property
-    def energies_mev(self) -> list[float]:
-        return [energy.energy_mev for energy in self.energies]
-
-    def covers(self, energy_mev: float) -> bool:
-        return self._at(energy_mev) is not None
-
-    def estimate(self, spectra: Spectra) -> Shifts:
-        calibration = self._at(float(np.median(spectra.spots.beam_energy_mev)))
-        assert calibration is not None
-        return estimate_shifts(spectra, calibration, self.stability)
-
-    def _at(self, energy_mev: float) -> EnergyCalibration | None:
-        for energy in self.energies:
-            if abs(energy.energy_mev - energy_mev) <= SAME_ENERGY_MEV:
-                return energy
-        above = int(np.searchsorted(self.energies_mev, energy_mev))
-        if self.between_error_mm is None or above in (0, len(self.energies)):
-            return None
-        low, high = self.energies[above - 1 : above + 1]
-        return between(low, high, energy_mev, self.between_error_mm)
-
-
-def calibrate(spectra: Spectra, progress: Progress = iter) -> Calibration:
+def calibrate(spectra: Spectra, on_energy_done: Callable[[], object] = lambda: None) -> Calibration:
     """Fit templates, learn how steady the beam is, line the spots up, and fit again."""
     by_energy = [(energy_mev, spectra[rows]) for energy_mev, rows in spectra.spots.by_energy()]
     energies = [_Energy(*pair) for pair in by_energy]
-    for energy in progress(energies):
+    for energy in energies:
         energy.fit_template()
+        on_energy_done()
     stability = learn_stability([track for energy in energies for track in energy.tracks])
     for energy in energies:
         energy.line_up(stability)

@@ -15,7 +15,6 @@ Flags = NDArray[np.bool_]
 
 BINS = 2048
 RF_MHZ = 106.3
-ENERGY_WINDOW_MEV = (3.0, 5.0)
 SAME_ENERGY_MEV = 0.1  # about 0.2 mm of range
 SAME_PLACE_MM = 2.0
 MIN_EVENTS = 100
@@ -33,7 +32,6 @@ class Spots:
     beam_energy_mev: Floats
     range_shift_mm: Floats
     layer: Floats
-    protons: Floats
 
     @classmethod
     def from_frame(cls, table: pd.DataFrame) -> "Spots":
@@ -46,7 +44,7 @@ class Spots:
 
     @classmethod
     def join(cls, parts: Sequence["Spots"]) -> "Spots":
-        return cls.from_frame(pd.concat(part.to_frame() for part in parts))
+        return cls(*map(np.concatenate, zip(*(vars(part).values() for part in parts), strict=True)))
 
     def to_frame(self) -> pd.DataFrame:
         return pd.DataFrame(vars(self)).dropna(axis="columns", how="all")
@@ -79,22 +77,22 @@ class Spots:
 
 @dataclass(frozen=True)
 class Events:
-    """Detected gammas, with either an energy or a charge."""
+    """Detected gammas. Those without a charge are all within the energy window."""
 
     row: Integers  # of the event's spot in a `Spots`
     time_ns: Floats
-    energy_mev: Floats | None = None
     charge: Floats | None = None
     clock_s: Floats | None = None
     detector: Integers | None = None  # index into `detectors`
     detectors: tuple[str, ...] = ("",)
     counts: Floats | None = None  # of a ready-made spectrum's bin, which starts at `time_ns`
+    recorded: Flags | None = None  # for each spot: had it any event, even outside the window?
 
     def __getitem__(self, kept: Integers | Flags) -> "Events":
         arrays: dict[str, Any] = {
             name: column[kept]
             for name, column in vars(self).items()
-            if isinstance(column, np.ndarray)
+            if isinstance(column, np.ndarray) and name != "recorded"
         }
         return replace(self, **arrays)
 
@@ -110,18 +108,19 @@ class Spectra:
     spots: Spots
     counts: Floats
     period_ns: float
+    detectors: tuple[str, ...] = ("",)
 
     @property
     def events(self) -> Floats:
         return np.asarray(self.counts.sum(axis=1, dtype=float))
 
     def __getitem__(self, rows: Integers | Flags) -> "Spectra":
-        return Spectra(self.spots[rows], self.counts[rows], self.period_ns)
+        return replace(self, spots=self.spots[rows], counts=self.counts[rows])
 
-    @classmethod
-    def join(cls, parts: Sequence["Spectra"]) -> "Spectra":
+    @staticmethod
+    def join(parts: Sequence["Spectra"]) -> "Spectra":
         counts = np.concatenate([part.counts for part in parts])
-        return cls(Spots.join([part.spots for part in parts]), counts, parts[0].period_ns)
+        return replace(parts[0], spots=Spots.join([part.spots for part in parts]), counts=counts)
 
 
 @dataclass(frozen=True)
@@ -135,9 +134,9 @@ class Shifts:
     doubts: tuple[str, ...] = ()  # why the numbers that are given may be wrong
 
     @classmethod
-    def none(cls, count: int, reason: str) -> "Shifts":
-        unknown = np.full(count, np.nan)
-        return cls(unknown, unknown, sparse.csr_array((count, 0)), np.full(count, reason, object))
+    def none(cls, reasons: Sequence[str] | NDArray[np.object_]) -> "Shifts":
+        unknown = np.full(len(reasons), np.nan)
+        return cls(unknown, unknown, sparse.csr_array((len(reasons), 0)), np.array(reasons, object))
 
     @classmethod
     def merge(cls, parts: Iterable[tuple[Integers, "Shifts"]]) -> "Shifts":
@@ -146,7 +145,7 @@ class Shifts:
         return cls(
             np.concatenate([part.shift_mm for part in shifts]),
             np.concatenate([part.own_mm for part in shifts]),
-            sparse.csr_array(sparse.block_diag([part.shared_mm for part in shifts])),
+            sparse.csr_array(sparse.block_diag([part.shared_mm for part in shifts], "csr")),
             np.concatenate([part.reasons for part in shifts]),
             tuple(dict.fromkeys(doubt for part in shifts for doubt in part.doubts)),
         )[np.argsort(np.concatenate(rows))]

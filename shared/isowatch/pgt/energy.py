@@ -1,7 +1,7 @@
 """Charge to energy, with the photomultiplier's gain followed through the deliveries."""
 
 import numpy as np
-from scipy import ndimage, signal
+from scipy import ndimage
 
 from isowatch.errors import InputError
 from isowatch.pgt.data import Events, Floats, Spots, groups
@@ -51,9 +51,9 @@ def _peaks(log_charge: Floats, edges: Floats) -> Floats:
 
 
 def _drift(peaks: Floats, anchor: Floats) -> float:
-    lags = signal.correlation_lags(len(peaks), len(anchor)) * STEP
+    lags = np.arange(1 - len(anchor), len(peaks)) * STEP
     near = np.abs(lags) <= MAX_DRIFT
-    return float(lags[near][np.argmax(signal.correlate(peaks, anchor)[near])])
+    return float(lags[near][np.argmax(np.correlate(peaks, anchor, "full")[near])])
 
 
 def _carbon_line(log_charge: Floats, edges: Floats) -> float:

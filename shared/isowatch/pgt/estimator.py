@@ -9,13 +9,23 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, sparse, stats
+from scipy import linalg, sparse, special
 
-from isowatch.pgt.data import Flags, Floats, Integers, Shifts, Spectra, Spots, groups
+from isowatch.pgt.data import (
+    SAME_ENERGY_MEV,
+    Flags,
+    Floats,
+    Integers,
+    Shifts,
+    Spectra,
+    Spots,
+    groups,
+)
 from isowatch.pgt.likelihood import BLUR, CHECK_BINS, PHASE, SHIFT, Evidence, Likelihood
 from isowatch.pgt.stability import Stability, position_modes
 from isowatch.pgt.template import Template, to_samples, to_waves
 
+UNLIKE = "its spectrum is unlike the calibration's"
 MAX_STEPS = 12
 CONFLICT_Z = 3.3
 MAX_UNCERTAINTY_MM = 30.0
@@ -44,6 +54,36 @@ class EnergyCalibration:
     def __post_init__(self) -> None:
         if {len(error) for error in self.errors} != {ERROR_NODES} or self.events <= 0:
             raise ValueError(f"it needs events, and errors of {ERROR_NODES} nodes each")
+
+
+@dataclass(frozen=True)
+class Calibration:
+    energies: list[EnergyCalibration]  # rising
+    stability: Stability
+    # Found by leaving each inner energy out. None where that is impossible or the error too large.
+    between_error_mm: float | None = None
+
+    @property
+    def energies_mev(self) -> list[float]:
+        return [energy.energy_mev for energy in self.energies]
+
+    def covers(self, energy_mev: float) -> bool:
+        return self._at(energy_mev) is not None
+
+    def estimate(self, spectra: Spectra) -> Shifts:
+        calibration = self._at(float(np.median(spectra.spots.beam_energy_mev)))
+        assert calibration is not None
+        return estimate_shifts(spectra, calibration, self.stability)
+
+    def _at(self, energy_mev: float) -> EnergyCalibration | None:
+        for energy in self.energies:
+            if abs(energy.energy_mev - energy_mev) <= SAME_ENERGY_MEV:
+                return energy
+        above = int(np.searchsorted(self.energies_mev, energy_mev))
+        if self.between_error_mm is None or above in (0, len(self.energies)):
+            return None
+        low, high = self.energies[above - 1 : above + 1]
+        return between(low, high, energy_mev, self.between_error_mm)
 
 
 def error_nodes_mm(shift_limits_mm: tuple[float, float]) -> Floats:
@@ -93,7 +133,7 @@ def estimate_shifts(
     reasons[np.hypot(own_mm, np.linalg.norm(shared_mm, axis=1)) > MAX_UNCERTAINTY_MM] = (
         "its spectrum says too little"
     )
-    reasons[strange] = "its spectrum is unlike the calibration's"
+    reasons[strange] = UNLIKE
     numbered = np.equal(reasons, np.array(None))
     if (np.abs(beyond_mm[numbered]) > REACH_MM).any():
         doubts.append(
@@ -224,7 +264,7 @@ def _spot_check(evidence: Evidence) -> tuple[float, Flags]:
     own = np.sum(
         (evidence.residual - common * evidence.variance) ** 2 / (evidence.variance + 1), axis=1
     )
-    ratio = float(np.median(own / share) / stats.chi2.median(CHECK_DEGREES))
+    ratio = float(np.median(own / share) / special.chdtri(CHECK_DEGREES, 0.5))
     dispersion = ratio if ratio > 1.05 + 1.2 / np.sqrt(len(chi2)) else 1.0
     expected = CHECK_DEGREES * dispersion
     events = evidence.variance.sum(axis=1)
@@ -248,7 +288,7 @@ def _delivery_check(
         variance = evidence.variance[kept].sum(axis=0)
         chi2 = np.sum(evidence.residual[kept].sum(axis=0) ** 2 / variance)
         noise = dispersion * (
-            stats.chi2.isf(0.01, CHECK_DEGREES) + 20 * variance.sum() / calibration.events
+            special.chdtri(CHECK_DEGREES, 0.01) + 20 * variance.sum() / calibration.events
         )
         excess = max(chi2 - noise, 0)
         shape_only = np.linalg.inv(evidence.covariance[kept][:, [SHIFT, BLUR]][:, :, [SHIFT, BLUR]])

@@ -1,13 +1,24 @@
 """From events to one timing spectrum for each spot, and the paper's corrections to it."""
 
-from collections.abc import Mapping
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
+import pandas as pd
 from scipy import ndimage
+from scipy.spatial import KDTree
 
 from isowatch.errors import InputError
-from isowatch.pgt.data import BINS, ENERGY_WINDOW_MEV, Events, Floats, Spectra, Spots, groups
+from isowatch.pgt.data import (
+    BINS,
+    RF_MHZ,
+    SAME_PLACE_MM,
+    Events,
+    Flags,
+    Floats,
+    Spectra,
+    Spots,
+    groups,
+)
 from isowatch.pgt.energy import energies_from_charge
 from isowatch.pgt.linearity import Ripples, time_bins, true_times
 
@@ -16,43 +27,83 @@ PEAK_BINS = slice(RISE_BIN - BINS // 8, RISE_BIN + 7 * BINS // 16)  # holds 250 
 MIN_READY_BINS = 64
 
 
-def make_spectra(
-    events: Events, spots: Spots, period_ns: float, ripples: Mapping[str, Ripples] | None = None
-) -> Spectra:
-    """Histogram the events of 3 to 5 MeV. Detectors are brought into step, then added."""
-    total = None
-    for name, of_detector in events.by_detector():
-        if ripples and name not in ripples:
+@dataclass(frozen=True)
+class Acquisition:
+    """How events become spectra. A model keeps the one that it was fitted with."""
+
+    rf_mhz: float = RF_MHZ
+    window_mev: tuple[float, float] = (3.0, 5.0)
+    ripples: dict[str, Ripples] = field(default_factory=dict)  # by detector
+
+    def __post_init__(self) -> None:
+        if not 10 <= self.rf_mhz <= 500:
+            raise InputError(f"The RF must lie between 10 and 500 MHz, not at {self.rf_mhz:g}.")
+        if not 0 <= self.window_mev[0] < self.window_mev[1] <= 100:
+            raise InputError("The energy window must run upwards, within 0 to 100 MeV.")
+
+    @property
+    def period_ns(self) -> float:
+        return 1000 / self.rf_mhz
+
+    def in_window(self, energy_mev: Floats) -> Flags:
+        return (energy_mev >= self.window_mev[0]) & (energy_mev <= self.window_mev[1])
+
+
+def make_spectra(events: Events, spots: Spots, acquisition: Acquisition) -> Spectra:
+    """Histogram the events in the energy window. Detectors are brought into step, then added."""
+    total, period_ns = None, acquisition.period_ns
+    for name, kept in sorted(events.by_detector(), key=lambda pair: pair[0]):
+        if acquisition.ripples and name not in acquisition.ripples:
             raise InputError(f"The time non-linearity of detector {name!r} was never measured.")
-        kept = _in_window(of_detector, spots)
-        correction = ripples[name] if ripples else []
+        ripples = acquisition.ripples.get(name, [])
+        if kept.charge is not None and len(kept.row):
+            kept = kept[acquisition.in_window(energies_from_charge(kept, spots))]
         if kept.counts is None:
-            bins = time_bins(true_times(kept.time_ns, correction, period_ns), period_ns)
+            bins = time_bins(true_times(kept.time_ns, ripples, period_ns), period_ns)
             counts = np.zeros((len(spots), BINS), np.float32)
             np.add.at(counts.reshape(-1), kept.row.astype(np.int64) * BINS + bins, np.float32(1))
         else:
-            counts = _rebinned(kept, len(spots), period_ns, correction)
+            counts = _rebinned(kept, len(spots), period_ns, ripples)
         total = counts if total is None else _added_in_step(total, counts, spots)
     if total is None or not total.any():
-        raise InputError("No event has an energy of 3 to 5 MeV. Is energy_mev in MeV?")
-    return Spectra(spots, total, period_ns)
+        low_mev, high_mev = acquisition.window_mev
+        raise InputError(f"No event has {low_mev:g} to {high_mev:g} MeV. Is energy_mev in MeV?")
+    return Spectra(spots, total, period_ns, events.detectors)
+
+
+def check_period(time_ns: Floats, period_ns: float) -> None:
+    """Refuse times in another unit, or folded over another RF, which would fold into nonsense."""
+    if len(time_ns) < 1000:
+        return
+    periods = np.ptp(time_ns) / period_ns
+    counts = np.histogram(time_ns[:: 1 + len(time_ns) // 200_000], 50)[0]
+    # Background that stops dead at both ends shows the period over which it was folded.
+    folded = min(counts[0], counts[-1]) > max(0.02 * counts.mean(), 0.5 * min(counts[[3, -4]]))
+    if periods < 0.05 or (folded and periods < 20 and abs(periods - round(periods)) > 0.025):
+        raise InputError(
+            f"The times span {periods * period_ns:.4g} ns, but the RF period is {period_ns:.4g} "
+            f"ns. Is time_ns in ns, and is the RF {1000 / period_ns:g} MHz (pgt fit --rf-mhz)?"
+        )
 
 
 def accumulate_layers(spectra: Spectra) -> Spectra:
-    """Add the spots that a field's layers repeat. A sum keeps the number of its first spot."""
-    table = spectra.spots.to_frame()
-    if "layer" not in table:
-        raise InputError("Accumulating repeated layers needs a column layer in the spots table.")
-    place = table.round({"x_mm": 0, "y_mm": 0, "beam_energy_mev": 1})
-    keys = ["field", "beam_energy_mev", "x_mm", "y_mm"]
-    place["visit"] = place.groupby([*keys, "layer"], dropna=False).cumcount()
-    repeats = groups(place.groupby([*keys, "visit"]).ngroup().to_numpy())
-    spots = replace(
-        spectra.spots[np.array([rows[0] for rows in repeats])],
-        protons=np.array([spectra.spots.protons[rows].sum() for rows in repeats]),
-    )
+    """Add the spots that a field repeats. A sum keeps the number of its first spot.
+
+    Spots of one `layer` stay apart, even at one place. Without layers, all at a place are added.
+    """
+    spots = spectra.spots
+    repeats = []
+    for rows in spots.by_field_and_energy():
+        places_mm = np.column_stack([spots.x_mm[rows], spots.y_mm[rows]])
+        tree, place = KDTree(places_mm), np.full(len(rows), -1)
+        for first in range(len(rows)):  # logged places scatter, so rounding would split some
+            if place[first] < 0:
+                place[tree.query_ball_point(places_mm[first], SAME_PLACE_MM)] = first
+        visit = pd.Series(place).groupby([place, spots.layer[rows]]).cumcount().fillna(0)
+        repeats += [rows[same] for same in groups(place + len(rows) * visit.to_numpy(int))]
+    repeats.sort(key=lambda rows: rows[0])
     counts = np.array([spectra.counts[rows].sum(axis=0) for rows in repeats])
-    return Spectra(spots, counts, spectra.period_ns)
+    return replace(spectra, spots=spots[np.array([rows[0] for rows in repeats])], counts=counts)
 
 
 def corrected(spectra: Spectra) -> Floats:
@@ -90,22 +141,10 @@ def peak_edges(counts: Floats) -> tuple[float, float]:
 
 
 def lag_bins(counts: Floats, reference: Floats) -> int:
-    """How much later one spectrum is than another, round the period."""
-    waves = np.fft.rfft(counts - counts.mean()) * np.fft.rfft(reference).conj()
+    """How much later one spectrum is than another, or several than several, round the period."""
+    waves = np.atleast_2d(np.fft.rfft(counts) * np.fft.rfft(reference).conj()).sum(axis=0)
     waves[24:] = 0  # noise, and any comb that the digitiser leaves in both
-    return int(np.argmax(np.fft.irfft(waves, len(counts))))
-
-
-def _in_window(events: Events, spots: Spots) -> Events:
-    energy_mev = events.energy_mev
-    if energy_mev is None and events.charge is not None and len(events.row):
-        energy_mev = energies_from_charge(events, spots)
-    if energy_mev is None:
-        return events
-    low_mev, high_mev = ENERGY_WINDOW_MEV
-    kept = np.flatnonzero((energy_mev >= low_mev) & (energy_mev <= high_mev))
-    counts = None if events.counts is None else events.counts[kept]
-    return Events(events.row[kept], events.time_ns[kept], counts=counts)
+    return int(np.argmax(np.fft.irfft(waves, counts.shape[-1])))
 
 
 def _rebinned(ready: Events, spot_count: int, period_ns: float, ripples: Ripples) -> Floats:
@@ -137,7 +176,9 @@ def _rebinned(ready: Events, spot_count: int, period_ns: float, ripples: Ripples
 
 
 def _added_in_step(total: Floats, counts: Floats, spots: Spots) -> Floats:
-    for rows in spots.by_field_and_energy():
-        lag = lag_bins(counts[rows].sum(axis=0), total[rows].sum(axis=0))
-        total[rows] += np.roll(counts[rows], -lag, axis=1)
+    """One lag for each field: a cable's delay is the same at every energy."""
+    for rows in spots.by_field().values():
+        layers = [rows[layer] for _, layer in spots[rows].by_energy()]
+        sums = (np.array([of[layer].sum(axis=0) for layer in layers]) for of in (counts, total))
+        total[rows] += np.roll(counts[rows], -lag_bins(*sums), axis=1)
     return total

@@ -4,7 +4,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy import optimize
 
 from isowatch.pgt.data import LIGHT_MM_PER_NS, Floats, Integers, Spots
 
@@ -75,6 +74,8 @@ class PhaseTrack:
 
 def learn_stability(tracks: Sequence[PhaseTrack]) -> Stability:
     """Maximum likelihood. Settling is kept only where the tracks clearly show it."""
+    from scipy import optimize  # slow to import, and only fits need it
+
     typical = np.array([0.01, 0.1, 1e-4, 1e-3])
 
     def stability(scaled: Floats, settling_spots: float) -> Stability:

@@ -1,6 +1,7 @@
 """The prompt gamma timing experiment: pencil beams in PMMA, seen by an uncollimated detector."""
 
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
@@ -106,7 +107,15 @@ def expected_spectra(
 
 
 def simulate_spectra(setup: Setup, delivery: Delivery, rng: np.random.Generator) -> Spectra:
-    """One delivery as a perfect digitiser would record it."""
+    """One delivery as one detector with a perfect digitiser would record it."""
+    counts = rng.poisson(next(mean_counts(setup, delivery, rng)))
+    return Spectra(delivery.spots, counts.astype(np.float32), setup.period_ns)
+
+
+def mean_counts(
+    setup: Setup, delivery: Delivery, rng: np.random.Generator, detectors: int = 1
+) -> Iterator[Floats]:
+    """Draw the accelerator's state, and give what each detector of a ring expects from it."""
     spots, order = delivery.spots, delivery.spots.spot
     swing = np.exp(-order / setup.settling_spots) * np.cos(2 * np.pi * (order / 9 + rng.random()))
     phase_ns = (
@@ -118,9 +127,11 @@ def simulate_spectra(setup: Setup, delivery: Delivery, rng: np.random.Generator)
     )
     bunch_ns = setup.bunch_ns(spots.beam_energy_mev) * rng.lognormal(0, setup.bunch_scatter)
     background = rng.lognormal(0, setup.background_scatter)
-    expected = expected_spectra(setup, delivery, phase_ns, bunch_ns, background)
-    expected *= rng.lognormal(0, setup.yield_scatter, (len(spots), 1))
-    return Spectra(spots, rng.poisson(expected).astype(np.float32), setup.period_ns)
+    yields = rng.lognormal(0, setup.yield_scatter, (len(spots), 1))
+    for detector in range(detectors):
+        place_mm = (spots.x_mm + 1j * spots.y_mm) * np.exp(-2j * np.pi * detector / detectors)
+        turned = replace(delivery, spots=replace(spots, x_mm=place_mm.real, y_mm=place_mm.imag))
+        yield yields * expected_spectra(setup, turned, phase_ns, bunch_ns, background)
 
 
 def static_field(
@@ -141,17 +152,28 @@ def scanned_field(
     centre_mm: tuple[float, float] = (0.0, 0.0),
     side: int = 15,
     layers: int = 1,
+    inner_events: float = 500.0,
 ) -> Delivery:
     """The paper's layer: 80 mm square at 15 spots a side, 500 events inside, 2,000 at the rim."""
     row, column = np.divmod(np.tile(np.arange(side**2), layers), side)
     column = np.where(row % 2, side - 1 - column, column)
     x_mm, y_mm = ((index - (side - 1) / 2) * 80 / 14 for index in (column, row))
     on_rim = (np.minimum(row, column) == 0) | (np.maximum(row, column) == side - 1)
-    off_centre = np.hypot(x_mm - centre_mm[0], y_mm - centre_mm[1]) / setup.spot_sigma_mm
-    share = special.chndtr((diameter_mm / 2 / setup.spot_sigma_mm) ** 2, 2, off_centre**2)
-    events = np.where(on_rim, 2000.0, 500.0)
+    share = _share_through(setup, x_mm - centre_mm[0], y_mm - centre_mm[1], diameter_mm)
+    events = np.where(on_rim, 2000.0, inner_events)
     layer = np.repeat(np.arange(layers), side**2)
     return _delivery(name, energy_mev, x_mm, y_mm, events, 0 * x_mm + cavity_mm, share, layer)
+
+
+def planned_field(
+    setup: Setup, name: str, planned: Spots, weight: Floats, cavity_mm: float
+) -> Delivery:
+    """A plan's beam, with 1,000 events in its median spot, through a central cavity of 50 mm."""
+    x_mm, y_mm = planned.x_mm, planned.y_mm
+    share = _share_through(setup, x_mm, y_mm, 50.0)
+    events = 1000 * weight / np.median(weight)
+    energy_mev, cavities_mm = planned.beam_energy_mev, np.full(len(planned), cavity_mm)
+    return _delivery(name, energy_mev, x_mm, y_mm, events, cavities_mm, share, planned.layer)
 
 
 def calibration_fields(
@@ -168,9 +190,16 @@ def calibration_fields(
     ]
 
 
+def _share_through(setup: Setup, x_mm: Floats, y_mm: Floats, diameter_mm: float) -> Floats:
+    """Of a Gaussian spot's protons, through a disc round x = y = 0."""
+    squares = np.square([np.full(len(x_mm), diameter_mm / 2), np.hypot(x_mm, y_mm)])
+    radius, distance = squares / setup.spot_sigma_mm**2
+    return np.asarray(special.chndtr(radius, 2, distance))
+
+
 def _delivery(
     name: str,
-    energy_mev: float,
+    energy_mev: float | Floats,
     x_mm: Floats,
     y_mm: Floats,
     events: Floats,
@@ -178,8 +207,8 @@ def _delivery(
     share: Floats,
     layer: np.ndarray | int = 0,
 ) -> Delivery:
-    if not ENERGY_LIMITS_MEV[0] <= energy_mev <= ENERGY_LIMITS_MEV[1]:
-        raise InputError(f"The simulator covers 70 to 250 MeV, not {energy_mev:g}.")
+    if not np.all((energy_mev >= ENERGY_LIMITS_MEV[0]) & (energy_mev <= ENERGY_LIMITS_MEV[1])):
+        raise InputError("The simulator covers beam energies of 70 to 250 MeV.")
     if not (np.abs(cavity_mm) <= 50).all():
         raise InputError("The simulator covers range shifts of up to 50 mm either way.")
     table = {
@@ -190,7 +219,6 @@ def _delivery(
         "beam_energy_mev": energy_mev,
         "range_shift_mm": cavity_mm * share,
         "layer": layer,
-        "protons": events * 2e5,
     }
     return Delivery(Spots.from_frame(pd.DataFrame(table)), events, cavity_mm, share)
 

@@ -25,7 +25,7 @@ def largest_stack(slices: list[CtSlice]) -> list[CtSlice]:
 
 
 def split_phases(slices: list[CtSlice]) -> dict[str, list[list[CtSlice]]]:
-    """For each phase ("" where there is one), its places in order, each with its distinct slices."""
+    """By phase ("" where there is one), the places in order, each with its distinct slices."""
     places = _places(slices)
     if len(places) == len(slices):
         return {"": places}

@@ -34,13 +34,13 @@ class CtScan:
         ):
             heights_mm = np.array([ct_slice.position_mm[2] for ct_slice in self.slices])
             nearest = np.abs(heights_mm[:, None] - self.volume.z_mm).argmin(axis=1)
-            return labels[nearest]
+            return np.take(labels, nearest, axis=0)
         image = self.volume.to_image(labels)
         direction = np.column_stack([*first.orientation.reshape(2, 3), first.normal])
         planes = [
             sitk.Resample(
                 image,
-                size=(*first.hu.shape[::-1], 1),
+                size=(*first.hu.shape[::-1], 1),  # type: ignore[arg-type]
                 interpolator=sitk.sitkNearestNeighbor,
                 outputOrigin=ct_slice.position_mm.tolist(),
                 outputSpacing=(*first.pixel_mm, 1.0),

@@ -9,6 +9,7 @@ from pydicom.filereader import read_dataset, read_preamble
 
 from isowatch.errors import InputError
 
+_BULK_BYTES = 2**24  # such as list-mode data, which a header does not need
 _SYNTAX_BY_ENCODING = {  # (implicit VR, little endian)
     (True, True): uid.ImplicitVRLittleEndian,
     (False, True): uid.ExplicitVRLittleEndian,
@@ -19,7 +20,8 @@ _SYNTAX_BY_ENCODING = {  # (implicit VR, little endian)
 def read_dicom(path: Path, *, pixels: bool = True) -> Dataset:
     """Read a file with or without preamble and transfer syntax."""
     try:
-        dataset = pydicom.dcmread(path, force=True, stop_before_pixels=not pixels)
+        defer_size = None if pixels else _BULK_BYTES
+        dataset = pydicom.dcmread(path, defer_size, stop_before_pixels=not pixels, force=True)
         if "TransferSyntaxUID" not in dataset.file_meta:
             implicit, little = dataset.original_encoding
             dataset.file_meta.TransferSyntaxUID = _SYNTAX_BY_ENCODING[bool(implicit), bool(little)]

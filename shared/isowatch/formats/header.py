@@ -18,6 +18,7 @@ from isowatch.formats.structures import find_body_roi
 MANUFACTURER = "isowatch"
 HALCYON_PLAN = uid.UID("1.2.246.352.70.1.70")
 HALCYON_RECORD = uid.UID("1.2.246.352.70.1.71")
+LIST_MODE_VERSION_UID = uid.UID("2.25.247878494377598660093605279241103054789")
 
 
 class Role(StrEnum):
@@ -29,9 +30,27 @@ class Role(StrEnum):
     RECORD = "record"
     REGISTRATION = "registration"
     RAW_DATA = "raw_data"
+    COMPTON = "compton"
+    PGT = "pgt"
     OWN_OUTPUT = "own_output"
     OTHER = "other"
     UNREADABLE = "unreadable"
+
+    @property
+    def words(self) -> str:
+        return _ROLE_WORDS.get(self, self.value.replace("_", " "))
+
+
+_ROLE_WORDS = {
+    Role.CBCT: "CBCT",
+    Role.PLANNING_CT: "planning CT",
+    Role.RECORD: "treatment record",
+    Role.COMPTON: "Compton camera delivery",
+    Role.PGT: "prompt gamma timing delivery",
+    Role.OWN_OUTPUT: "isowatch result",
+    Role.OTHER: "other object",
+    Role.UNREADABLE: "unreadable object",
+}
 
 
 CT_CLASSES = (
@@ -55,8 +74,8 @@ ROLE_BY_CLASS: dict[str, Role] = {
     uid.RTTreatmentSummaryRecordStorage: Role.RECORD,
     HALCYON_RECORD: Role.RECORD,
     uid.SpatialRegistrationStorage: Role.REGISTRATION,
-    uid.RawDataStorage: Role.RAW_DATA,
 }
+_LIST_MODE_ROLES = {"COMPTON": Role.COMPTON, "PGT": Role.PGT}
 
 _CONE_BEAM_WORDS = re.compile(
     r"cbct|cone.?beam|patient verification|pvacalibration|\bxvi\b|\bobi\b|halcyon|ethos", re.I
@@ -85,6 +104,9 @@ class Header:
     description: str = ""
     acquired_at: datetime | None = None  # on the machine's own clock
     position_mm: float | None = None  # a single CT slice's z
+    frames: int = 1
+    plan_uid: str = ""  # the plan that it refers to
+    beam_number: str = ""
     fault: str = ""  # why the role is `unreadable`
 
 
@@ -121,10 +143,20 @@ def _header_of(dataset: Dataset) -> Header:
         description=text(dataset, "SeriesDescription"),
         acquired_at=_acquired_at(dataset),
         position_mm=position_mm,
+        frames=int(frames) if (frames := text(dataset, "NumberOfFrames")).isdecimal() else 1,
+        plan_uid=_plan_uid(dataset),
+        beam_number=text(dataset, "ReferencedBeamNumber"),
     )
 
 
 def _role_of(dataset: Dataset, sop_class_uid: str) -> Role:
+    if sop_class_uid == uid.RawDataStorage:
+        ours = text(dataset, "CreatorVersionUID") == LIST_MODE_VERSION_UID
+        return (
+            _LIST_MODE_ROLES.get(text(dataset, "ContentLabel"), Role.RAW_DATA)
+            if ours
+            else Role.RAW_DATA
+        )
     if text(dataset, "Manufacturer") == MANUFACTURER and sop_class_uid not in CT_CLASSES:
         return Role.OWN_OUTPUT
     if sop_class_uid not in CT_CLASSES:
@@ -157,6 +189,13 @@ def _frames_of(dataset: Dataset, role: Role) -> tuple[str, ...]:
         return (text(body, "ReferencedFrameOfReferenceUID"),) if body else ()
     frame_uid = text(dataset, "FrameOfReferenceUID")
     return (frame_uid,) if frame_uid else ()
+
+
+def _plan_uid(dataset: Dataset) -> str:
+    for item in dataset.get("ReferencedInstanceSequence", []):
+        if ROLE_BY_CLASS.get(text(item, "ReferencedSOPClassUID")) is Role.PLAN:
+            return text(item, "ReferencedSOPInstanceUID")
+    return ""
 
 
 def _acquired_at(dataset: Dataset) -> datetime | None:

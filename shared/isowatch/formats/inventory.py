@@ -1,8 +1,9 @@
 """The DICOM objects under a user's paths, grouped into series."""
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
 
 from tqdm import tqdm
@@ -10,7 +11,10 @@ from tqdm import tqdm
 from isowatch.errors import InputError
 from isowatch.formats.dicom import content_digest
 from isowatch.formats.files import FoundFile, Skipped, find_files
-from isowatch.formats.header import Header, read_header
+from isowatch.formats.header import Header, Role, read_header
+
+_ANALYSED_ALONE = (Role.COMPTON, Role.PGT, Role.UNREADABLE)
+_FEWEST_SLICES = 10
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,27 @@ def _open(found: FoundFile) -> DicomFile | Skipped:
         return Skipped(found.name, str(error))
 
 
-def group_series(files: Iterable[DicomFile]) -> list[list[DicomFile]]:
+def series_identity(header: Header) -> tuple[str, ...]:
     """Two patients never share a series, even under one UID."""
+    alone = header.sop_uid if header.role in _ANALYSED_ALONE else ""
+    return header.issuer, header.patient_id, header.series_uid, header.role, alone
+
+
+def looks_whole(headers: Sequence[Header]) -> bool:
+    """Whether these objects of one series could be all of it. It is never proof."""
+    if headers[0].role in _ANALYSED_ALONE:
+        return True
+    if sum(header.frames for header in headers) < _FEWEST_SLICES:
+        return False
+    positions_mm = sorted({h.position_mm for h in headers if h.position_mm is not None})
+    steps_mm = [upper - lower for lower, upper in pairwise(positions_mm)]
+    return not steps_mm or max(steps_mm) < 1.5 * min(steps_mm)
+
+
+def group_series(files: Iterable[DicomFile]) -> list[list[DicomFile]]:
     series = defaultdict(list)
     for file in files:
-        header = file.header
-        series[header.issuer, header.patient_id, header.series_uid, header.role].append(file)
+        series[series_identity(file.header)].append(file)
     return list(series.values())
 
 

@@ -28,7 +28,7 @@ def fill_contours(
     margin = [int(500 / _PIXEL_MM)] * 2 + [0]
     resampled = sitk.Resample(
         sitk.ConstantPad(drawn, margin, margin, OUTSIDE),
-        size=volume.hu.shape[::-1],
+        size=volume.hu.shape[::-1],  # type: ignore[arg-type]
         transform=transform,
         interpolator=sitk.sitkNearestNeighbor,
         outputOrigin=volume.origin_mm,

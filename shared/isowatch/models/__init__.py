@@ -53,14 +53,14 @@ def model_files(path: Path) -> list[Path]:
     return sorted(file for file in path.iterdir() if file.is_file() and file.suffix != ".md")
 
 
-def open_model(path: Path, kind: str) -> StoredModel:
+def open_model(path: Path, kind: str | None = None) -> StoredModel:
     try:
         description = json.loads((path / DESCRIPTION_FILE if path.is_dir() else path).read_bytes())
     except (OSError, ValueError) as error:
         raise InputError(f"{path} is not an isowatch model: {error}") from error
     if not isinstance(description, dict) or not {"kind", "name"} <= description.keys():
         raise InputError(f"{path} is not an isowatch model: it names no kind and name.")
-    if description["kind"] != kind:
+    if kind and description["kind"] != kind:
         raise InputError(f"{path} is a {description['kind']} model, not a {kind} model.")
     digest = hashlib.sha256()
     for file in model_files(path):
@@ -70,3 +70,9 @@ def open_model(path: Path, kind: str) -> StoredModel:
 
 def shipped_model_path(kind: str) -> Path:
     return Path(__file__).parent / kind
+
+
+def open_shipped_model(kind: str) -> StoredModel | None:
+    """None for an analysis that has only a site's own calibration."""
+    path = shipped_model_path(kind)
+    return open_model(path, kind) if path.is_dir() else None

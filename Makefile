@@ -1,0 +1,28 @@
+# Needs only Python 3.11 or later. Everything is installed into .tools and .venv.
+PYTHON ?= python3
+UV := .tools/bin/uv
+BIN := .venv/bin
+
+.PHONY: demo test lint install install-all
+
+demo: install
+	ISOWATCH_DATA_DIR=.demo $(BIN)/isowatch demo
+
+test: lint
+	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+lint: install-all
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+install: $(UV)
+	$(UV) sync --frozen --inexact --no-dev --compile-bytecode --python $(PYTHON)
+
+install-all: $(UV)
+	$(UV) sync --frozen --inexact --extra train --compile-bytecode --python $(PYTHON)
+
+$(UV):
+	$(PYTHON) -m venv .tools
+	.tools/bin/pip install --quiet uv

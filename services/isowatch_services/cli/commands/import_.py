@@ -1,0 +1,53 @@
+from pathlib import Path
+
+import click
+
+from isowatch_services.cli.options import (
+    EXISTING_PATH,
+    config_option,
+    echo_skipped,
+    json_option,
+    print_json,
+)
+
+
+@click.command("import")
+@click.argument("paths", metavar="PATH...", type=EXISTING_PATH, nargs=-1, required=True)
+@config_option
+@json_option
+def command(paths: tuple[Path, ...], config_path: Path | None, as_json: bool) -> None:
+    """Bring files, folders and zips into the node.
+
+    The files are copied. If the node is not running, it analyses them when it starts.
+    """
+    from dataclasses import asdict
+
+    from isowatch.formats.files import Skipped
+    from isowatch_services.core import audit, jobs
+    from isowatch_services.core.importing import import_paths
+    from isowatch_services.core.logs import quieten_pydicom
+    from isowatch_services.core.node import Node
+    from isowatch_services.core.settings import load_settings
+
+    quieten_pydicom()
+    node = Node(load_settings(config_path))
+    outcomes = list(import_paths(node, paths, "import"))
+    skipped = [outcome for outcome in outcomes if isinstance(outcome, Skipped)]
+    receipts = [outcome for outcome in outcomes if not isinstance(outcome, Skipped)]
+    series_ids = {receipt.series_id for receipt in receipts}
+    for series_id in series_ids:
+        jobs.start_now(node, series_id)
+    new = sum(receipt.is_new for receipt in receipts)
+    counts = {"stored": new, "known": len(receipts) - new, "series": len(series_ids)}
+    with node.database.write() as db:
+        audit.record(db, audit.operator(), "files imported", **counts)
+    if as_json:
+        print_json(counts | {"skipped": [asdict(item) for item in skipped]})
+    else:
+        click.echo(
+            "{stored} objects stored, {known} known already, in {series} series".format(**counts)
+            + f" ({node.settings.data_dir})."
+        )
+        echo_skipped(skipped)
+    if not receipts:
+        raise click.ClickException("Nothing there can be imported.")

@@ -1,0 +1,134 @@
+"""Every service in a process of its own, started again when it dies or falls silent."""
+
+import importlib
+import logging
+import multiprocessing
+import os
+import signal
+import socket
+import sys
+import threading
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from multiprocessing.process import BaseProcess
+
+from sqlalchemy import select
+from sqlalchemy.exc import SQLAlchemyError
+
+from isowatch.errors import InputError
+from isowatch_services.core import SERVICES, heartbeats
+from isowatch_services.core.logs import set_up_logging
+from isowatch_services.core.node import Node
+from isowatch_services.core.settings import Settings
+from isowatch_services.core.tables import Heartbeat
+
+CANNOT_START = 78  # EX_CONFIG
+HUNG_AFTER_S = 120
+GRACE_S = 5
+POLL_S = 0.5
+
+log = logging.getLogger(__name__)
+
+
+def run_service(name: str, settings: Settings) -> None:
+    set_up_logging(name)
+    # Services scale by process; a thread pool in each would only fight the others.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    os.umask(0o077)
+    signal.signal(signal.SIGTERM, lambda *_: sys.exit())
+    importlib.import_module(f"isowatch_services.{name}").run(Node(settings))
+
+
+def _run_child(name: str, settings: Settings) -> None:
+    os.setpgrp()  # Ctrl-C reaches the supervisor alone, which then stops us in order
+    threading.Thread(target=_end_with_parent, daemon=True).start()
+    try:
+        run_service(name, settings)
+    except InputError as error:
+        log.error("%s", error)
+        sys.exit(CANNOT_START)
+    except Exception:
+        log.exception("The service has crashed.")
+        sys.exit(1)
+
+
+def _end_with_parent() -> None:
+    """An orphan would hold the ports against the next start."""
+    parent = multiprocessing.parent_process()
+    assert parent is not None
+    parent.join()
+    os._exit(1)
+
+
+class Supervisor:
+    def __init__(self, node: Node) -> None:
+        self._node = node
+        self._processes: dict[str, BaseProcess] = {}
+        self._last_sign: dict[str, tuple[object, float]] = {}  # a heartbeat, and when we saw it
+        self.is_ready = False
+
+    def start(self, name: str) -> None:
+        with suppress(SQLAlchemyError):
+            heartbeats.forget(self._node, name)
+        process = multiprocessing.get_context("spawn").Process(
+            target=_run_child, args=(name, self._node.settings), name=name
+        )
+        process.start()
+        self._processes[name] = process
+        self._last_sign[name] = None, time.monotonic()
+
+    def poll(self) -> None:
+        time.sleep(POLL_S)
+        with suppress(SQLAlchemyError):  # without the database, silence proves nothing
+            self._kill_the_silent()
+        for name, process in self._processes.items():
+            if process.exitcode == CANNOT_START and not self.is_ready:
+                raise InputError(f"The {name} service cannot start; the cause stands above.")
+            if process.exitcode is not None:
+                log.warning(
+                    "The %s service ended with %d; starting it again.", name, process.exitcode
+                )
+                self.start(name)
+
+    def _kill_the_silent(self) -> None:
+        with self._node.database.read() as db:
+            here = db.scalars(select(Heartbeat).where(Heartbeat.host == socket.gethostname()))
+            beats = {beat.process_id: beat.seen_at for beat in here}
+        for name, process in self._processes.items():
+            beat, (last_beat, seen_s) = beats.get(process.pid or 0), self._last_sign[name]
+            if beat != last_beat:
+                self._last_sign[name] = beat, time.monotonic()
+            elif time.monotonic() - seen_s > HUNG_AFTER_S:
+                log.error("The %s service has fallen silent.", name)
+                process.kill()
+        if not self.is_ready and all(p.pid in beats for p in self._processes.values()):
+            self.is_ready = True
+            log.info("Every service is ready.")
+
+    def stop(self) -> None:
+        """Work that is cut short is safe: its lease runs out, and it is done again."""
+        for process in self._processes.values():
+            process.terminate()
+        deadline_s = time.monotonic() + GRACE_S
+        for name, process in self._processes.items():
+            process.join(max(0, deadline_s - time.monotonic()))
+            process.kill()
+            with suppress(SQLAlchemyError):
+                heartbeats.forget(self._node, name)
+
+
+@contextmanager
+def supervising(node: Node) -> Iterator[Supervisor]:
+    """The services run until the block ends; Ctrl-C and SIGTERM end it quietly."""
+    set_up_logging("serve")
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    supervisor = Supervisor(node)
+    try:
+        for name in SERVICES:
+            supervisor.start(name)
+        yield supervisor
+    except KeyboardInterrupt:
+        log.info("Stopping.")
+    finally:
+        supervisor.stop()

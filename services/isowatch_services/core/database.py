@@ -1,0 +1,87 @@
+"""Transactions that behave alike on SQLite and PostgreSQL, and the schema's upgrade."""
+
+from contextlib import AbstractContextManager
+from pathlib import Path
+from typing import Any
+
+from alembic import command
+from alembic.config import Config
+from alembic.util import CommandError
+from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select
+from sqlalchemy.exc import ArgumentError, DBAPIError
+from sqlalchemy.orm import Session, sessionmaker
+
+from isowatch.errors import InputError
+from isowatch_services.core.keys import key_of
+
+_SQLITE_PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON")
+_WAIT_S = 30
+
+
+class Database:
+    def __init__(self, url: str | URL) -> None:
+        try:
+            url = make_url(url)
+        except (ArgumentError, ValueError):
+            raise InputError("database_url must look like postgresql://user@host/name.") from None
+        backend = url.get_backend_name()
+        if backend == "sqlite":
+            options: dict[str, Any] = {"connect_args": {"timeout": _WAIT_S}}
+        elif backend in ("postgresql", "postgres"):
+            url = url.set(drivername="postgresql+psycopg")
+            options = {"connect_args": {"connect_timeout": 5}, "pool_pre_ping": True}
+        else:
+            raise InputError(f"database_url must name PostgreSQL or SQLite, not {backend}.")
+        # Parameters hold patients' names, and errors end in the log.
+        self.engine = create_engine(url, hide_parameters=True, max_overflow=40, **options)
+        if backend == "sqlite":
+            event.listen(self.engine, "connect", _set_up_sqlite)
+            event.listen(self.engine, "begin", _begin_sqlite)
+        writing = self.engine.execution_options(writes=True)
+        self._readers = sessionmaker(self.engine)
+        self._writers = sessionmaker(writing, expire_on_commit=False)
+
+    def read(self) -> Session:
+        return self._readers()
+
+    def write(self) -> AbstractContextManager[Session]:
+        """Commits at the end of the block. On SQLite it shuts out other writers: keep it short."""
+        return self._writers.begin()
+
+    def upgrade(self) -> None:
+        try:
+            with self.write() as db:
+                lock(db, "schema")
+                command.upgrade(migration_config(db.connection()), "head")
+        except DBAPIError as error:
+            raise InputError(f"The database cannot be opened: {error.orig}") from error
+        except CommandError as error:
+            raise InputError(
+                f"The database was written by a newer isowatch; upgrade this one. ({error})"
+            ) from error
+
+
+def migration_config(connection: Connection) -> Config:
+    config = Config(attributes={"connection": connection})
+    config.set_main_option(
+        "script_location", f"{Path(__file__).parent}/migrations".replace("%", "%%")
+    )
+    return config
+
+
+def lock(db: Session, *name: str) -> None:
+    """Hold `name` until the transaction ends. A SQLite writer already holds everything."""
+    if db.get_bind().dialect.name == "postgresql":
+        db.execute(select(func.pg_advisory_xact_lock(int(key_of(*name)[:15], 16))))
+
+
+def _set_up_sqlite(connection: Any, _record: object) -> None:
+    connection.isolation_level = None  # transactions begin below
+    for pragma in _SQLITE_PRAGMAS:
+        connection.execute(f"PRAGMA {pragma}")
+
+
+def _begin_sqlite(connection: Connection) -> None:
+    # A reader that turns writer fails at once if another has written, so lock from the start.
+    writes = connection.get_execution_options().get("writes")
+    connection.exec_driver_sql("BEGIN IMMEDIATE" if writes else "BEGIN")

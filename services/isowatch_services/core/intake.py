@@ -1,0 +1,103 @@
+"""The one way in: store an object, index it, and ask for the work that it calls for."""
+
+import hashlib
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from sqlalchemy import select
+from sqlalchemy.orm import Session
+
+from isowatch.errors import InputError
+from isowatch.formats.dicom import content_digest
+from isowatch.formats.header import Header, Role, read_header
+from isowatch.formats.inventory import DicomFile, series_identity
+from isowatch.pipeline.routes import ANALYSED_ROLES, RELATED_ROLES, routes_for
+from isowatch_services.core import jobs
+from isowatch_services.core.database import lock
+from isowatch_services.core.keys import key_of
+from isowatch_services.core.node import Node
+from isowatch_services.core.objects import context_files, series_files
+from isowatch_services.core.tables import Series, StoredObject, now
+
+
+@dataclass(frozen=True)
+class Receipt:
+    series_id: int
+    header: Header
+    is_new: bool
+
+
+def take_in(node: Node, incoming: Path, sender: str, fault: str = "") -> Receipt:
+    """Returns once the file, which lies in the store's `incoming`, is on disk and indexed.
+
+    One that cannot be read, or that comes with a `fault`, is kept and will show as failed.
+    """
+    node.store.require_room()
+    header, digest = _identify(incoming, fault)
+    node.store.keep(incoming, digest)
+    with node.database.write() as db:
+        lock(db, "patient", header.patient_id)
+        series = _series_of(db, header, sender)
+        known = db.scalar(select(StoredObject).where(StoredObject.digest == digest))
+        if known and digest in {file.digest for file in series_files(db, node.store, series.id)}:
+            return Receipt(series.id, header, is_new=False)
+
+        context = context_files(db, node.store, series) if header.role in RELATED_ROLES else None
+        if known:  # another version came in between, and this one is wanted back
+            known.received_at = now()
+        else:
+            db.add(StoredObject(digest=digest, series_id=series.id, header=header, sender=sender))
+        for route in routes_for(header.role):
+            jobs.request_analysis(db, route, series.id, jobs.after(node.settings.work.quiet_s))
+        if context is not None:
+            _rerun_dependants(db, node, series, context)
+    return Receipt(series.id, header, is_new=True)
+
+
+def take_in_copy(node: Node, path: Path, sender: str, fault: str = "") -> Receipt:
+    """For a file that stays its owner's."""
+    with node.store.new_file() as incoming:
+        shutil.copyfile(path, incoming)
+        return take_in(node, incoming, sender, fault)
+
+
+def analyse_again(db: Session, series: Series) -> None:
+    lock(db, "patient", series.header.patient_id)
+    for route in routes_for(series.header.role):
+        jobs.request_analysis(db, route, series.id, now())
+
+
+def _identify(path: Path, fault: str) -> tuple[Header, str]:
+    if not fault:
+        try:
+            return read_header(path), content_digest(path)
+        except InputError as error:
+            fault = str(error)
+    with path.open("rb") as file:
+        digest = hashlib.file_digest(file, "sha256").hexdigest()
+    return Header(Role.UNREADABLE, sop_uid=digest, fault=fault), digest
+
+
+def _series_of(db: Session, header: Header, sender: str) -> Series:
+    key = key_of(*series_identity(header))
+    series = db.scalar(select(Series).where(Series.key == key))
+    if series is None:
+        patient_key = key_of(header.patient_id)
+        series = Series(
+            key=key, patient_key=patient_key, role=header.role, header=header, sender=sender
+        )
+        db.add(series)
+        db.flush()
+    return series
+
+
+def _rerun_dependants(db: Session, node: Node, arrived: Series, before: list[DicomFile]) -> None:
+    after = context_files(db, node.store, arrived)
+    others = select(Series).where(
+        Series.patient_key == arrived.patient_key, Series.role.in_(ANALYSED_ROLES)
+    )
+    for series in db.scalars(others.order_by(Series.id)).all():
+        for route in routes_for(series.header.role):
+            if route.related(series.header, before) != route.related(series.header, after):
+                jobs.request_analysis(db, route, series.id, jobs.after(node.settings.work.quiet_s))

@@ -1,0 +1,33 @@
+"""The index's objects as the files that the pipeline reads."""
+
+from sqlalchemy import ColumnElement, select
+from sqlalchemy.orm import Session
+
+from isowatch.formats.inventory import DicomFile, latest_versions
+from isowatch.pipeline.routes import RELATED_ROLES
+from isowatch_services.core.store import Store
+from isowatch_services.core.tables import Series, StoredObject
+
+
+def series_files(db: Session, store: Store, series_id: int) -> list[DicomFile]:
+    return _files(db, store, Series.id == series_id)
+
+
+def context_files(db: Session, store: Store, series: Series) -> list[DicomFile]:
+    """What the patient has that an analysis of another series may draw on."""
+    files = _files(
+        db, store, Series.patient_key == series.patient_key, Series.role.in_(RELATED_ROLES)
+    )
+    return [file for file in files if file.header.issuer == series.header.issuer]
+
+
+def _files(db: Session, store: Store, *conditions: ColumnElement[bool]) -> list[DicomFile]:
+    rows = db.execute(
+        select(StoredObject.digest, StoredObject.header)
+        .join(Series)
+        .where(*conditions)
+        .order_by(StoredObject.received_at, StoredObject.id)
+    )
+    return latest_versions(
+        DicomFile(digest, store.path(digest), digest, header) for digest, header in rows
+    )

@@ -1,0 +1,60 @@
+"""A Celery worker that runs one queue's jobs under their leases."""
+
+import faulthandler
+import logging
+import os
+import socket
+from collections.abc import Callable
+
+from isowatch.errors import InputError
+from isowatch_services.core import jobs
+from isowatch_services.core.broker import TASK
+from isowatch_services.core.failures import retry_or_set_aside
+from isowatch_services.core.heartbeats import beating, repeating
+from isowatch_services.core.node import Node
+
+Work = Callable[[Node, jobs.Lease], None]
+
+log = logging.getLogger(__name__)
+
+
+def run_worker(node: Node, queue: str, work: Work) -> None:
+    node.celery.task(name=TASK)(lambda job_id: run_job(node, job_id, work))
+    # Solo, since analyses scale by process and a forked ONNX Runtime can hang.
+    worker = node.celery.Worker(
+        hostname=f"{queue}-{os.getpid()}@{socket.gethostname()}",
+        queues=[queue],
+        pool="solo",
+        concurrency=1,
+        quiet=True,
+        without_heartbeat=True,
+        without_gossip=True,
+        without_mingle=True,
+    )
+    with beating(node, queue):
+        worker.start()
+
+
+def run_job(node: Node, job_id: int, work: Work) -> None:
+    lease = jobs.claim(node, job_id)
+    if lease is None:
+        return
+    limits = node.settings.work
+    # Ends the process even from inside a library's C loop; the lease then runs out.
+    faulthandler.dump_traceback_later(limits.time_limit_s, exit=True, file=2)
+    try:
+        with repeating(lambda: jobs.renew(node, lease), limits.lease_s / 4):
+            work(node, lease)
+    except Exception as error:  # whatever it is, the next patient's job must run
+        cause = str(error)
+        if isinstance(error, InputError | ConnectionError):
+            log.warning("Job %d: %s", job_id, cause)
+        else:
+            log.exception("Job %d raised.", job_id)
+            cause = f"It stopped with {type(error).__name__}: {error}"
+        with node.database.write() as db:
+            if job := jobs.leased_job(db, lease):
+                retry_or_set_aside(db, node, job, cause.replace("\0", ""))
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+    jobs.publish_due(node)

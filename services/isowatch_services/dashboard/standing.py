@@ -1,0 +1,87 @@
+"""How a series stands, in one word and one sentence. Only a whole, current answer is `ok`."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+from isowatch.geometry.anatomy import Region
+from isowatch.pipeline.wording import headline, sentence
+from isowatch_services.core.reviews import NOT_A_PATIENT, standing_review
+from isowatch_services.core.tables import Delivery, Result, Review, Series
+
+
+class State(StrEnum):
+    """The most pressing first."""
+
+    FLAG = "flag"
+    FAILED = "failed"
+    UNCERTAIN = "uncertain"
+    INCOMPLETE = "incomplete"
+    NOT_CHECKED = "not checked"
+    WAITING = "waiting"
+    CORRECTED = "corrected"
+    OK = "ok"
+
+    @property
+    def rank(self) -> int:
+        return list(State).index(self)
+
+
+@dataclass(frozen=True)
+class Shown:
+    result: Result
+    state: State
+    headline: str
+    sentence: str
+    review: Review | None
+
+
+@dataclass(frozen=True)
+class Standing:
+    series: Series
+    results: list[Shown]  # the current ones, the most pressing first
+    is_waiting: bool
+    undelivered: list[Delivery]
+
+    @property
+    def state(self) -> State:
+        return State.WAITING if self.is_waiting else self.results[0].state
+
+    @property
+    def is_reviewed(self) -> bool:
+        return not self.is_waiting and all(shown.review for shown in self.results)
+
+    @property
+    def pictured(self) -> Result | None:
+        return next((s.result for s in self.results if s.result.digest_of("picture")), None)
+
+
+def standing_of(series: Series) -> Standing:
+    shown = [show(result) for result in series.results if not result.superseded_at]
+    return Standing(
+        series,
+        sorted(shown, key=lambda item: item.state.rank),
+        not shown or any(job.is_open for job in series.jobs),
+        [d for result in series.results for d in result.deliveries if not d.sent_at],
+    )
+
+
+def region_words(region: str) -> str:
+    return "not a patient" if region == NOT_A_PATIENT else Region(region).words
+
+
+def show(result: Result) -> Shown:
+    review = standing_review(result)
+    body = result.body
+    if review and review.corrected_region:
+        said = f"The model gave: {headline(body)}. {sentence(body)}"
+        return Shown(result, State.CORRECTED, region_words(review.corrected_region), said, review)
+    return Shown(result, _state(body), headline(body), sentence(body), review)
+
+
+def _state(body: dict[str, Any]) -> State:
+    if body["status"] != "ok":
+        return State(body["status"])
+    if body.get("verdict", "pass") != "pass":
+        return State.FLAG if body["verdict"] == "flag" else State.NOT_CHECKED
+    return State.OK if body.get("complete", True) else State.INCOMPLETE

@@ -1,0 +1,92 @@
+"""Sending one destination what waits for it, oldest first."""
+
+import logging
+from pathlib import Path
+
+from pynetdicom.association import Association
+from sqlalchemy import ColumnElement, func, select, update
+
+from isowatch.errors import InputError
+from isowatch.formats.dicom import read_dicom
+from isowatch_services.core import jobs
+from isowatch_services.core.node import Node
+from isowatch_services.core.results import SCAN
+from isowatch_services.core.tables import Delivery, Job, JobState, Result, now
+from isowatch_services.exchange.sender import RefusedError, associate, send
+
+BATCH = 1000  # a scan goes in one association; then other destinations get their turn
+FIRST_RETRY_S = 5
+LAST_RETRY_S = 3600
+
+log = logging.getLogger(__name__)
+
+
+def deliver(node: Node, lease: jobs.Lease) -> None:
+    destination = next((d for d in node.settings.destinations if d.name == lease.task), None)
+    if destination is None:
+        raise InputError(f"The config no longer has the destination {lease.task!r}.")
+    unsent = Delivery.destination == destination.name, Delivery.sent_at.is_(None)
+    with node.database.read() as db:
+        due = db.scalars(
+            select(Delivery)
+            .where(*unsent, Delivery.due_at <= now(), ~_scan_in_doubt())
+            .order_by(Delivery.document == SCAN, Delivery.id)
+            .limit(BATCH)
+        ).all()
+    kinds = {delivery: _kind_of(node, delivery) for delivery in due}
+    if sendable := {delivery: kind for delivery, kind in kinds.items() if kind}:
+        with associate(destination, node.settings.listener.ae_title, sendable.values()) as peer:
+            for delivery in sendable:
+                _send(node, peer, delivery)
+    with node.database.write() as db:
+        next_due_at = db.scalar(select(func.min(Delivery.due_at)).where(*unsent))
+        pause_s = 0 if due else 1  # what is left waits for an analysis
+        jobs.finish(db, lease, again_at=next_due_at and max(next_due_at, jobs.after(pause_s)))
+
+
+def _scan_in_doubt() -> ColumnElement[bool]:
+    """More of it has come, so its region may yet change."""
+    being_analysed = (
+        select(Result.id)
+        .join(Job, Job.series_id == Result.series_id)
+        .where(Result.id == Delivery.result_id, Job.state != JobState.DONE)
+    )
+    return (Delivery.document == SCAN) & being_analysed.exists()
+
+
+def _path(node: Node, delivery: Delivery) -> Path:
+    return node.store.path(delivery.digest)
+
+
+def _kind_of(node: Node, delivery: Delivery) -> tuple[str, str] | None:
+    try:
+        dataset = read_dicom(_path(node, delivery), pixels=False)
+    except (InputError, OSError):
+        _put_off(node, delivery, "Its file in the store is missing or damaged.")
+        return None
+    return dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID
+
+
+def _send(node: Node, peer: Association, delivery: Delivery) -> None:
+    try:
+        send(peer, read_dicom(_path(node, delivery)))
+    except RefusedError as refusal:
+        _put_off(node, delivery, str(refusal))
+    except ConnectionError as error:
+        # It may be this very object that the peer chokes on, and the others must get past it.
+        _put_off(node, delivery, str(error))
+        raise
+    else:
+        _record(node, delivery, sent_at=now(), error=None)
+
+
+def _put_off(node: Node, delivery: Delivery, cause: str) -> None:
+    """Never given up: the destination's owner may yet allow it."""
+    log.warning("Delivery %d to %s: %s", delivery.id, delivery.destination, cause)
+    wait_s = min(FIRST_RETRY_S * 2 ** min(delivery.refusals, 16), LAST_RETRY_S)
+    _record(node, delivery, refusals=delivery.refusals + 1, error=cause, due_at=jobs.after(wait_s))
+
+
+def _record(node: Node, delivery: Delivery, **values: object) -> None:
+    with node.database.write() as db:
+        db.execute(update(Delivery).where(Delivery.id == delivery.id).values(values))

@@ -1,0 +1,12 @@
+"""The ways in that wait for data: DICOM associations and watched folders."""
+
+from isowatch_services.core.heartbeats import beating
+from isowatch_services.core.node import Node
+from isowatch_services.listener.folders import FolderWatcher
+from isowatch_services.listener.storage import listening
+
+
+def run(node: Node) -> None:
+    watcher = FolderWatcher(node)
+    with listening(node), beating(node, "listener"):
+        watcher.run()

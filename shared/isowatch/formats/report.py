@@ -1,0 +1,98 @@
+"""TID 1500 measurement reports."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from highdicom import sr
+from pydicom import Dataset, uid
+from pydicom.sr.coding import Code
+
+from isowatch.formats.header import MANUFACTURER
+from isowatch.formats.outputs import PRIVATE_SCHEME, Provenance, patient_and_study, reference_to
+
+MILLIMETRE = Code("mm", "UCUM", "mm")
+NO_UNITS = Code("1", "UCUM", "no units")
+
+_COMMENT = Code("121106", "DCM", "Comment")
+_DEVICE = sr.CodedConcept("121007", "DCM", "Device")
+_DEVICE_UID = uid.generate_uid(entropy_srcs=[MANUFACTURER])
+
+
+def own_code(value: str, meaning: str) -> Code:
+    """A concept that no standard scheme has."""
+    return Code(value, PRIVATE_SCHEME, meaning)
+
+
+@dataclass(frozen=True)
+class Quantity:
+    name: Code
+    value: float
+    unit: Code
+    site: Code | None = None
+
+
+@dataclass(frozen=True)
+class Group:
+    """One measurement group (TID 1501)."""
+
+    name: str
+    site: Code | None = None
+    evaluations: Sequence[tuple[Code, Code]] = ()
+    quantities: Sequence[Quantity] = ()
+    comment: str = ""
+
+
+def write_report(
+    groups: Sequence[Group],
+    *,
+    description: str,
+    procedure: Code,
+    sources: Sequence[Dataset],
+    provenance: Provenance,
+    predecessors: Sequence[Dataset] = (),
+) -> Dataset:
+    """An unverified, preliminary Comprehensive SR in the study of its first source."""
+    observer = sr.ObserverContext(
+        _DEVICE, sr.DeviceObserverIdentifyingAttributes(_DEVICE_UID, name=MANUFACTURER)
+    )
+    content = sr.MeasurementReport(
+        sr.ObservationContext(observer_device_context=observer),
+        procedure,
+        [_measurement_group(group, provenance) for group in groups],
+    )
+    report = sr.ComprehensiveSR(
+        evidence=[patient_and_study(sources[0]), *map(reference_to, sources[1:])],
+        content=content,
+        is_complete=True,
+        previous_versions=list(predecessors) or None,
+        **provenance.identity("sr", 9001, description),
+    )
+    scheme = Dataset()
+    scheme.CodingSchemeDesignator = PRIVATE_SCHEME
+    scheme.CodingSchemeName = "isowatch codes"
+    report.CodingSchemeIdentificationSequence = [scheme]
+    return report
+
+
+def _measurement_group(
+    group: Group, provenance: Provenance
+) -> sr.MeasurementsAndQualitativeEvaluations:
+    template = sr.MeasurementsAndQualitativeEvaluations(
+        sr.TrackingIdentifier(provenance.uid("group", group.name), group.name),
+        algorithm_id=sr.AlgorithmIdentification(provenance.algorithm, provenance.version),
+        finding_sites=_sites(group.site),
+        measurements=[
+            sr.Measurement(q.name, round(q.value, 6), q.unit, finding_sites=_sites(q.site))
+            for q in group.quantities
+        ],
+        qualitative_evaluations=[sr.QualitativeEvaluation(*pair) for pair in group.evaluations],
+    )
+    if group.comment:
+        template[0].ContentSequence.append(
+            sr.TextContentItem(_COMMENT, group.comment, sr.RelationshipTypeValues.CONTAINS)
+        )
+    return template
+
+
+def _sites(site: Code | None) -> list[sr.FindingSite] | None:
+    return None if site is None else [sr.FindingSite(site)]

@@ -1,0 +1,55 @@
+"""TOML files that people type, checked so that each mistake names its key."""
+
+import tomllib
+from collections.abc import Mapping
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
+
+from isowatch.errors import InputError
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _known_keys(cls, given: object) -> object:
+        if not isinstance(given, dict):
+            return given
+        values = {key.lower().replace("-", "_").strip("_"): value for key, value in given.items()}
+        for key in sorted(values.keys() - cls.model_fields.keys()):
+            choices = get_close_matches(key, cls.model_fields, n=1) or cls.model_fields
+            raise ValueError(f"there is no key {key!r}; use {', '.join(choices)}")
+        return values
+
+
+SectionType = TypeVar("SectionType", bound=Section)
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    try:
+        return tomllib.loads(path.read_text("utf-8-sig"))
+    except ValueError as error:
+        raise InputError(f"{path} is not TOML in UTF-8: {error}.") from error
+
+
+def validated(kind: type[SectionType], values: Mapping[str, Any], source: str) -> SectionType:
+    """The message repeats no value, since one may be a password."""
+    try:
+        return kind(**values)
+    except ValidationError as error:
+        faults = "; ".join(_fault(item["loc"], item["msg"]) for item in error.errors())
+        raise InputError(f"{source}: {faults}.") from None
+    except ValueError as error:
+        raise InputError(f"{source}: {error}.") from error
+
+
+def _fault(location: tuple[int | str, ...], message: str) -> str:
+    key = "".join(f"[{step + 1}]" if isinstance(step, int) else f".{step}" for step in location)
+    message = message.removeprefix("Value error, ")
+    for jargon in ("a valid tuple", "a valid frozenset"):
+        message = message.replace(jargon, "a list, written [...] or as [[sections]]")
+    return f"{key.lstrip('.')}: {message}" if key else message

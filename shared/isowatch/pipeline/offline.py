@@ -1,0 +1,107 @@
+"""Every analysis that a set of files allows, with no node."""
+
+import hashlib
+import json
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+from tqdm import tqdm
+
+from isowatch.formats.files import Skipped
+from isowatch.formats.header import Role
+from isowatch.formats.inventory import DicomFile, find_objects, group_series, latest_versions
+from isowatch.models import StoredModel, open_model, open_shipped_model
+from isowatch.pipeline.routes import RELATED_ROLES, routes_for
+from isowatch.pipeline.run import Document, Finding, Run, Status, execute, result_of
+
+
+@dataclass(frozen=True)
+class Analysed:
+    result: dict[str, Any]
+    finding: Finding
+
+
+@dataclass(frozen=True)
+class Site:
+    """The model for a kind of analysis on a machine, and a detector's settings by its name."""
+
+    model: Callable[[str, str], StoredModel | None] = lambda kind, _: open_shipped_model(kind)
+    detector: Callable[[str], Mapping[str, Any]] = lambda _: {}
+
+    def with_models(self, paths: Iterable[Path]) -> "Site":
+        given = {model.kind: model for model in map(open_model, paths)}
+        return replace(
+            self, model=lambda kind, machine: given.get(kind) or self.model(kind, machine)
+        )
+
+
+AS_SHIPPED = Site()
+
+
+def analyse_paths(
+    paths: Iterable[Path],
+    site: Site = AS_SHIPPED,
+    *,
+    with_documents: bool = True,
+    with_capture: bool = False,
+) -> Iterator[Analysed | Skipped]:
+    """Each result, and each file that no analysis read. A path is a file, a folder or a zip."""
+    with TemporaryDirectory() as scratch:
+        files: list[DicomFile] = []
+        for found in find_objects(paths, Path(scratch)):
+            if isinstance(found, Skipped):
+                yield found
+            else:
+                files.append(found)
+
+        used: set[str] = set()
+        context = [file for file in files if file.header.role in RELATED_ROLES]
+        for series in tqdm(group_series(files), "Analysing", unit=" series", delay=2, leave=False):
+            header = series[0].header
+            same_patient = latest_versions(
+                file
+                for file in context
+                if (file.header.issuer, file.header.patient_id)
+                == (header.issuer, header.patient_id)
+            )
+            # Whoever hands over a planning CT wants it labelled too.
+            for route in routes_for(Role.CBCT if header.role is Role.PLANNING_CT else header.role):
+                related = route.related(header, same_patient)
+                used.update(file.header.sop_uid for file in (*series, *related))
+                run = Run(
+                    route,
+                    latest_versions(series),
+                    related,
+                    site.model(route.kind, header.machine),
+                    site.detector(header.machine) if route.uses_detector else {},
+                    with_documents=with_documents,
+                    with_capture=with_capture,
+                )
+                for finding in _findings(run):
+                    yield Analysed(result_of(run, finding), finding)
+
+        for file in files:
+            if file.header.sop_uid not in used:
+                yield Skipped(file.name, f"No analysis reads this {file.header.role.words}.")
+
+
+def save_documents(analysed: Analysed, folder: Path) -> list[Path]:
+    """Named by a digest: nothing from the files reaches a path, and no other result is replaced."""
+    result, finding = analysed.result, analysed.finding
+    digest = hashlib.sha256(json.dumps([result["fingerprint"], finding.part]).encode()).hexdigest()
+    paths = []
+    for document, content in finding.documents.items():
+        ending = "png" if document is Document.PICTURE else f"{document}.dcm"
+        paths.append(folder / f"{result['kind']}-{digest[:16]}.{ending}")
+        paths[-1].write_bytes(content)
+    return paths
+
+
+def _findings(run: Run) -> list[Finding]:
+    try:
+        return execute(run)
+    except Exception as error:  # one series must not cost the others their results
+        return [Finding(Status.FAILED, f"The analysis stopped: {type(error).__name__}: {error}")]

@@ -1,0 +1,104 @@
+"""One analysis of one series: what goes in, and what comes out."""
+
+import hashlib
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from enum import StrEnum
+from importlib import import_module
+from pathlib import Path
+from typing import Any
+
+from isowatch import __version__
+from isowatch.errors import InputError
+from isowatch.formats.header import Header
+from isowatch.formats.inventory import DicomFile
+from isowatch.models import StoredModel
+from isowatch.pipeline.routes import ROUTES, Route
+
+
+class Status(StrEnum):
+    OK = "ok"
+    UNCERTAIN = "uncertain"
+    FAILED = "failed"
+
+
+class Document(StrEnum):
+    """The files that go with a result, in the order of their delivery."""
+
+    SR = "sr"
+    SEG = "seg"
+    IMAGE = "image"
+    CAPTURE = "capture"
+    PICTURE = "picture"  # a PNG; the others are DICOM
+
+
+@dataclass(frozen=True)
+class Run:
+    route: Route
+    series: Sequence[DicomFile]
+    related: Sequence[DicomFile]
+    model: StoredModel | None
+    settings: Mapping[str, Any] = field(default_factory=dict)
+    earlier_reports: Mapping[str, Path] = field(default_factory=dict)  # to supersede, by part
+    with_documents: bool = True
+    with_capture: bool = False
+
+    @property
+    def inputs(self) -> list[str]:
+        return [file.digest for file in (*self.series, *self.related)]
+
+    @property
+    def fingerprint(self) -> str:
+        """Equal fingerprints give equal results."""
+        model = self.model and self.model.version
+        decisive = [self.route.kind, self.inputs, self.settings, model, __version__]
+        return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
+
+
+@dataclass(frozen=True)
+class Finding:
+    status: Status
+    reason: str | None = None
+    details: Mapping[str, Any] = field(default_factory=dict)  # the keys of its kind
+    part: str = ""  # tells apart the results of one series, such as a 4D scan's phases
+    documents: Mapping[Document, bytes] = field(default_factory=dict)
+
+
+def execute(run: Run) -> list[Finding]:
+    """Input that cannot be analysed gives a failed finding; any other error is raised."""
+    try:
+        findings: list[Finding] = import_module(run.route.analysis).analyse(run)
+    except InputError as error:
+        return [Finding(Status.FAILED, str(error))]
+    return findings
+
+
+def load_analysis(kind: str, model: StoredModel | None) -> None:
+    """Do the slow first steps ahead of time. Raises InputError for a model that cannot run."""
+    analysis = import_module(ROUTES[kind].analysis)
+    if model:
+        analysis.warm_up(model)
+
+
+def identity_of(kind: str, header: Header, finding: Finding) -> dict[str, Any]:
+    """The keys that every result has. A finding's details can name another kind."""
+    return {
+        "kind": kind,
+        "patient_id": header.patient_id or None,
+        "series_uid": header.series_uid or None,
+        "status": finding.status.value,
+        "reason": finding.reason,
+    }
+
+
+def result_of(run: Run, finding: Finding) -> dict[str, Any]:
+    """The result as `analyze --json` and the API give it."""
+    return {
+        **identity_of(run.route.kind, run.series[0].header, finding),
+        "settings": dict(run.settings),
+        **finding.details,
+        "model": run.model and {"name": run.model.name, "version": run.model.version},
+        "version": __version__,
+        "fingerprint": run.fingerprint,
+    }

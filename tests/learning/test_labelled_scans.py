@@ -90,6 +90,28 @@ def test_a_table_as_a_spreadsheet_saves_it(tmp_path):
     ]
 
 
+def test_a_path_is_found_in_another_letter_case_unless_two_files_fit(tmp_path):
+    for name in ("Scans/knä 1.nii", "Scans/a.nii", "Scans/A.nii"):
+        write_nifti(tmp_path / name)
+    (tmp_path / "labels.csv").write_text(
+        "path,region\nSCANS/Kna\u0308\xa01.NII,EX\nscans/A.nii,PL\nscans/a.NII,HN\n", "utf-8"
+    )
+
+    knee, exact, ambiguous = read_labelled_scans(tmp_path)
+
+    assert (knee.name, exact.name) == ("Scans/knä 1.nii", "Scans/A.nii")
+    with pytest.raises(InputError, match="missing"):
+        ambiguous.load()
+
+
+def test_the_table_tells_apart_patients_whose_headers_are_alike(tmp_path):
+    for name in "ab":
+        write_dicom(tmp_path / name, "Anonymous")
+    (tmp_path / "labels.csv").write_text("path,region,patient_id\na,pelvis,1\nb,pelvis,2\n")
+
+    assert listed(tmp_path) == [("a", "1", "pelvis"), ("b", "2", "pelvis")]
+
+
 @pytest.mark.parametrize(
     ("rows", "message"),
     [

@@ -2,9 +2,10 @@
 
 import hashlib
 import re
+import unicodedata
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -72,6 +73,7 @@ def _region_named(name: str) -> Region | None:
 
 def _from_table(table: Path) -> Iterator[LabelledScan]:
     rows: dict[Path, tuple[Region, str]] = {}
+    entries = cache(_entries_by_plain_name)
     for line, row in read_table(table, LABEL_COLUMNS, max_rows=MAX_LABELS).iterrows():
         region = _region_named(row["region"])
         if region is None:
@@ -79,8 +81,8 @@ def _from_table(table: Path) -> Iterator[LabelledScan]:
                 f"{table.name}, line {line}: the region is {row['region']!r}."
                 f" Write one of {_CHOICES}."
             )
-        path = table.parent / row["path"].replace("\\", "/")
-        patient_id = "" if pd.isna(row.get("patient_id")) else row["patient_id"]
+        path = _as_on_disk(table.parent / row["path"].replace("\\", "/"), entries)
+        patient_id = "" if pd.isna(row.get("patient_id")) else _plain(row["patient_id"])
         earlier, _ = rows.setdefault(path, (region, patient_id))
         if earlier != region:
             raise InputError(
@@ -89,11 +91,31 @@ def _from_table(table: Path) -> Iterator[LabelledScan]:
             )
     for path, (region, patient_id) in rows.items():
         name = _short_name(path, table.parent)
-        scans = (
-            _scans_under(path, table.parent, region, patient_id or name) if path.exists() else []
-        )
+        scans = _scans_under(path, table.parent, region, name) if path.exists() else []
+        if patient_id:  # it outranks the headers, which an anonymiser may have made all alike
+            scans = [replace(scan, patient_id=patient_id) for scan in scans]
         reason = "It holds no CT series and no NIfTI file." if path.exists() else "It is missing."
         yield from scans or [_unreadable(name, patient_id or name, region, reason)]
+
+
+def _as_on_disk(path: Path, entries: Callable[[Path], dict[str, list[Path]]]) -> Path:
+    """A path typed on Windows or macOS may differ in letter case and in how accents are coded."""
+    if path.exists() or path == path.parent:
+        return path
+    alike = entries(_as_on_disk(path.parent, entries)).get(_plain(path.name).casefold(), [])
+    exact = [entry for entry in alike if entry.name == path.name]
+    return (exact or alike)[0] if len(exact or alike) == 1 else path
+
+
+def _entries_by_plain_name(folder: Path) -> dict[str, list[Path]]:
+    entries: dict[str, list[Path]] = {}
+    for entry in folder.iterdir() if folder.is_dir() else ():
+        entries.setdefault(_plain(entry.name).casefold(), []).append(entry)
+    return entries
+
+
+def _plain(text: str) -> str:
+    return unicodedata.normalize("NFKC", text)
 
 
 def _from_folders(root: Path) -> Iterator[LabelledScan]:
@@ -121,13 +143,13 @@ def _folder_region(folder: Path) -> Region:
 
 
 def _scans_under(
-    path: Path, root: Path, region: Region, patient_id: str | None
+    path: Path, root: Path, region: Region, fallback_id: str | None
 ) -> list[LabelledScan]:
-    """Where no header and no table names the patient, the entry in the region's folder does."""
+    """The patient is the header's, else `fallback_id`, else the entry in the region's folder."""
     scans = []
     for found in find_scans(path):
         name = _short_name(Path(found.name), root)
-        patient = found.patient_id or patient_id or "".join(Path(name).parts[1:2]) or name
+        patient = found.patient_id or fallback_id or "".join(Path(name).parts[1:2]) or name
         scans.append(LabelledScan(name, patient, region, found.load))
     return scans
 

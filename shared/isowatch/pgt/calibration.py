@@ -18,7 +18,7 @@ from isowatch.pgt.estimator import (
 from isowatch.pgt.likelihood import BLUR, PHASE, SHIFT, Likelihood
 from isowatch.pgt.stability import PhaseTrack, Stability, learn_stability
 from isowatch.pgt.template import delays, to_samples, to_waves
-from isowatch.pgt.template_fit import SCATTER_PRIORS, TEMPLATE, TemplateFit
+from isowatch.pgt.template_fit import SCATTER_PRIORS, TEMPLATE, TemplateFit, with_background
 
 MAX_FIELDS = 500  # at one energy
 POOL_MM = 2.5
@@ -149,10 +149,9 @@ class _Energy:
         points = likelihood.limited(np.outer(nodes_mm, [1, 0, 0]))
         levels = np.tile(self.levels * 1e6, (len(nodes_mm), 1))
         slopes, weights, covariance = likelihood.linearised(points, levels)
-        by_template = to_samples(
-            self.fit.template_slopes(self.fit.unknowns[TEMPLATE], points[:, SHIFT])
-        )
-        feigned = (covariance @ (slopes * weights[:, None]) @ by_template.mT)[:, :3] * levels[0, 0]
+        by_signal = self.fit.signal_slopes(self.fit.unknowns[TEMPLATE], points[:, SHIFT])
+        by_template = to_samples(with_background(by_signal, levels))
+        feigned = (covariance @ (slopes * weights[:, None]) @ by_template.mT)[:, :3]
         feigned[:, PHASE] -= feigned[:, PHASE].mean(axis=0)  # a delivery's phase is free anyway
         root = linalg.cholesky(self.fit.covariance[TEMPLATE, TEMPLATE], lower=True)
         errors = feigned @ root

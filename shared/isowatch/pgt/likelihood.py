@@ -67,17 +67,16 @@ class Likelihood:
         return Evidence(*(np.concatenate(parts) for parts in zip(*blocks, strict=True)))
 
     def linearised(self, points: Floats, levels: Floats) -> tuple[Floats, Floats, Floats]:
-        """The counts' derivatives by the five unknowns, their weights, and the inverse information."""
+        """The counts' derivatives by the five unknowns, their weights, and the covariance."""
         omega = angular_frequencies(self.period_ns)
         moved = phase_and_blur(points[:, PHASE], points[:, BLUR], self.period_ns)
         shape = self._interpolated(self._table, points[:, SHIFT]) * moved
         by_shift = self._interpolated(self._slopes, points[:, SHIFT]) * moved
-        slopes = np.ones((len(points), 5, SAMPLES))
-        slopes[:, :4] = to_samples(
-            np.stack([by_shift, shape * (-1j * omega), shape * (-(omega**2) / 2), shape], axis=1)
-        )
-        weights = poisson_weights(levels[:, :1] * slopes[:, 3] + levels[:, 1:])
-        slopes[:, :3] *= levels[:, :1, None]
+        background = self.template.background_waves * moved
+        waves = levels[:, :1] * shape + levels[:, 1:] * background
+        by_nuisances = [waves * (-1j * omega), waves * (-(omega**2) / 2), shape, background]
+        slopes = to_samples(np.stack([levels[:, :1] * by_shift, *by_nuisances], axis=1))
+        weights = poisson_weights(np.vecmat(levels, slopes[:, 3:]))
         information = (slopes * weights[:, None]) @ slopes.mT + np.diag(_WIDEST**-2)
         return slopes, weights, np.linalg.inv(information)
 

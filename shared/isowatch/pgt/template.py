@@ -23,6 +23,7 @@ KNOTS = 9
 BUMPS = 16
 SLOW_HARMONICS = 4
 MAX_TAIL_SHARE, MAX_TAIL_NS = 0.5, 1.5  # a larger tail would stand in for the background
+SLOW_WAVES = np.kron([[1], [-1j]], np.eye(SLOW_HARMONICS, HARMONICS, 1)) * SAMPLES / 2
 _STEPS = 48
 _PATH = (np.arange(_STEPS) + 0.5) / _STEPS
 
@@ -40,7 +41,7 @@ class Template:
     log_profile: list[float]  # of the emission, at even steps through the duration
     shape_bumps: list[float]  # shares of the signal, at even steps across the peak
     response_bumps_per_mm: list[float]
-    slow_waves: list[float]  # cosines, then sines: background that follows the RF
+    slow_waves: list[float]  # cosines, then sines: how the background follows the RF
 
     def __post_init__(self) -> None:
         lists = (self.log_profile, self.shape_bumps, self.response_bumps_per_mm, self.slow_waves)
@@ -90,22 +91,27 @@ class Template:
         emitted = (gammas[:, None, :] @ delays(time_ns, period_ns))[:, 0]
         blur = np.exp(-(omega**2) * (self.bunch_ns**2 + (self.duration_ns / _STEPS) ** 2 / 12) / 2)
         tail = 1 - self.tail_share + self.tail_share / (1 + 1j * omega * self.tail_ns)
-        bumps, slow = self.correction_waves(period_ns)
+        bumps = self.bump_waves(period_ns)
         return np.asarray(
             emitted * blur * tail
             + np.array(self.shape_bumps) @ bumps
             + np.outer(shift_mm, np.array(self.response_bumps_per_mm) @ bumps)
-            + np.array(self.slow_waves) @ slow
         )
 
-    def correction_waves(self, period_ns: float) -> tuple[Waves, Waves]:
-        """What one unit of each bump, and of each slow wave, adds."""
+    @property
+    def background_waves(self) -> Waves:
+        """With a mean of one event in a sample."""
+        return np.asarray(
+            SAMPLES * np.eye(1, HARMONICS)[0] + np.array(self.slow_waves) @ SLOW_WAVES
+        )
+
+    def bump_waves(self, period_ns: float) -> Waves:
+        """What one unit of each bump adds."""
         margin_ns = 2.5 * self.bunch_ns
         centres_ns = np.linspace(-margin_ns, 1.15 * self.duration_ns + margin_ns, BUMPS)
         variance = self.bunch_ns**2 / 2 + (centres_ns[1] - centres_ns[0]) ** 2 / 4
         blur = np.exp(-(angular_frequencies(period_ns) ** 2) * variance / 2)
-        slow = np.eye(SLOW_HARMONICS, HARMONICS, 1)
-        return delays(centres_ns, period_ns) * blur, np.concatenate([slow, -1j * slow])
+        return np.asarray(delays(centres_ns, period_ns) * blur)
 
 
 # Where the lists lie in a template's vector.

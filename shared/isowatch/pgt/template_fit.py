@@ -16,6 +16,8 @@ from isowatch.pgt.template import (
     SAMPLES,
     SHAPE,
     SLOW,
+    SLOW_HARMONICS,
+    SLOW_WAVES,
     Template,
     Waves,
     angular_frequencies,
@@ -26,6 +28,7 @@ from isowatch.pgt.template import (
 TEMPLATE = slice(0, SLOW.stop)
 MEAN_PHASE = SLOW.stop
 MAX_NODES = 14
+MIN_WIDTH = -0.3  # sharpening a template further would amplify its noise
 
 
 @dataclass(frozen=True)
@@ -76,7 +79,7 @@ class TemplateFit:
             "shape": SHAPE,
             "response": RESPONSE,
         }
-        self.scatter = {"phase": 3.0, "width": 0.05, "shape": 5e-4, "response": 2e-5}
+        self.scatter = {"phase": 3.0, "width": 1e-4, "shape": 5e-4, "response": 2e-5}
         self.nodes_mm = np.unique(shift_mm)
         if len(self.nodes_mm) > MAX_NODES:
             self.nodes_mm = np.linspace(shift_mm.min(), shift_mm.max(), MAX_NODES)
@@ -85,13 +88,14 @@ class TemplateFit:
         )
         self.samples = samples
         self.weights = poisson_weights(ndimage.gaussian_filter1d(samples, 3, mode="wrap"))
-        # The end of the emission and the split have local minima. The corrections are held
-        # tight meanwhile, or they would hide a wrong one.
+        # The end of the emission and the split have local minima. Widths and corrections are
+        # held tight meanwhile, or they would hide a wrong one.
         guesses = product((0.9, 1.2, 1.6), (0.3, 0.55, 0.8))
         starts = sorted(
             (self._descend(self._first_guess(*guess), 8) for guess in guesses), key=self._cost
         )
         self.unknowns = min((self._descend(start, 25) for start in starts[:3]), key=self._cost)
+        self.scatter["width"] = 0.05
         self.scatter |= {name: SCATTER_PRIORS[name].typical for name in ("shape", "response")}
         self.covariance = np.empty((0, 0))
 
@@ -126,23 +130,16 @@ class TemplateFit:
         terms = pull**2 / (information + 1 / prior) - np.log1p(prior * information)
         return np.asarray(terms.sum(axis=1) / 2)
 
-    def template_slopes(self, vector: Floats, shift_mm: Floats) -> Waves:
-        """The derivative of the waves by each of the template's numbers: (shifts, numbers, waves)."""
+    def signal_slopes(self, vector: Floats, shift_mm: Floats) -> Waves:
+        """The waves' derivative by each of the template's numbers but the background's."""
         template = Template.from_vector(vector)
         waves = template.waves(shift_mm, self.period_ns)
-        nudged = vector + 1e-7 * np.eye(PROFILE.stop, len(vector))
-        by_physics = [
-            Template.from_vector(v).waves(shift_mm, self.period_ns) - waves for v in nudged
-        ]
-        bumps, slow = template.correction_waves(self.period_ns)
-        each = np.ones((len(shift_mm), 1, 1))
-        parts = [
-            np.stack(by_physics, 1) / 1e-7,
-            each * bumps,
-            shift_mm[:, None, None] * bumps,
-            each * slow,
-        ]
-        return np.concatenate(parts, axis=1)
+        nudged = map(Template.from_vector, vector + 1e-7 * np.eye(PROFILE.stop, len(vector)))
+        by_physics = np.stack([t.waves(shift_mm, self.period_ns) - waves for t in nudged], 1) / 1e-7
+        bumps, shift_mm = template.bump_waves(self.period_ns), shift_mm[:, None, None]
+        return np.concatenate(
+            [by_physics, np.ones_like(shift_mm) * bumps, shift_mm * bumps], axis=1
+        )
 
     def _prior(self) -> tuple[Floats, Floats]:
         """Mean and precision. Only the proton's speed and the smoothness of its path inform them."""
@@ -151,7 +148,7 @@ class TemplateFit:
         duration_ns = 1.5 * (self.energy_mev / 162) ** 1.45
         mean[:8] = np.log(duration_ns), np.log(0.3), -2, -1, 0.009, 0, 0, np.log(0.03)
         spread[:8] = 0.4, 1.0, 1.2, 1.0, 0.004, 0.005, 1.5, 1.5
-        spread[PROFILE], spread[SLOW] = 1.0, 0.03
+        spread[PROFILE], spread[SLOW] = 1.0, np.tile(0.5 / np.arange(1, SLOW_HARMONICS + 1) ** 2, 2)
         for name, block in self.blocks.items():
             spread[block] = self.scatter[name]
         precision = np.diag(spread**-2)
@@ -167,22 +164,26 @@ class TemplateFit:
         lags = np.array([lag_bins(counts, largest) for counts in by_field])
         lags = (lags + SAMPLES // 2) % SAMPLES - SAMPLES // 2
         rise, fall = (edge * sample_ns for edge in peak_edges(largest))
-        unknowns[:2] = np.log(stretch * (fall - rise)), np.log(0.17 * (fall - rise))
+        # A blurred step rises by its height in √(2π) standard deviations.
+        smooth = ndimage.gaussian_filter1d(largest, 1.5, mode="wrap")
+        edge_ns = sample_ns * np.ptp(smooth) / np.diff(smooth).max() / np.sqrt(2 * np.pi)
+        unknowns[:2] = np.log([stretch * (fall - rise), min(edge_ns, 0.25 * (fall - rise))])
         unknowns[6] = special.logit(split)
         unknowns[MEAN_PHASE] = (rise + lags.mean() * sample_ns) % self.period_ns
         unknowns[self.blocks["phase"]] = (lags - lags.mean()) * sample_ns
         return unknowns
 
     def _expected(self, unknowns: Floats) -> tuple[Floats, Floats, Floats, Waves, Waves]:
-        """Counts, with the basis and levels of yield and background, and the waves and their factors."""
+        """Counts; the basis and levels of signal and background; the waves and their factors."""
         template = Template.from_vector(unknowns[TEMPLATE])
         phase_ns = unknowns[MEAN_PHASE] + unknowns[self.blocks["phase"]]
-        blur_ns2 = 2 * template.bunch_ns**2 * np.maximum(unknowns[self.blocks["width"]], -0.25)
+        blur_ns2 = 2 * template.bunch_ns**2 * unknowns[self.blocks["width"]]
         moved = phase_and_blur(phase_ns, blur_ns2, self.period_ns)[self.field]
-        waves = self.from_nodes @ template.waves(self.nodes_mm, self.period_ns) * moved
-        basis = np.stack([to_samples(waves), np.ones_like(self.samples)], axis=1)
+        signal = self.from_nodes @ template.waves(self.nodes_mm, self.period_ns)
+        waves = np.stack([signal * moved, template.background_waves * moved], axis=1)
+        basis = to_samples(waves)
         levels = self._projected(self.samples[:, None], basis)
-        return (levels @ basis)[:, 0], basis, levels, waves, moved
+        return (levels @ basis)[:, 0], basis, levels, (levels @ waves)[:, 0], moved
 
     def _projected(self, rows: Floats, basis: Floats) -> Floats:
         weighted = basis * self.weights[:, None]
@@ -193,6 +194,8 @@ class TemplateFit:
         penalty = float((unknowns - mean) @ precision @ (unknowns - mean))
         if np.abs(unknowns[:8] - mean[:8]).max() > 8 or np.abs(unknowns[[4, 5]]).max() > 0.1:
             return np.inf  # a step this wild would overflow
+        if unknowns[self.blocks["width"]].min() < MIN_WIDTH:
+            return np.inf
         residual = self.samples - self._expected(unknowns)[0]
         return float(np.sum(self.weights * residual**2)) + penalty
 
@@ -200,13 +203,12 @@ class TemplateFit:
         expected, basis, levels, waves, moved = self._expected(unknowns)
         omega = angular_frequencies(self.period_ns)
         by_phase, by_width = -1j * omega * waves, -((omega * np.exp(unknowns[1])) ** 2) * waves
-        by_template = np.tensordot(
-            self.from_nodes, self.template_slopes(unknowns[TEMPLATE], self.nodes_mm), 1
-        )
+        at_nodes = self.signal_slopes(unknowns[TEMPLATE], self.nodes_mm)
+        by_template = with_background(np.tensordot(self.from_nodes, at_nodes, 1), levels[:, 0])
         by_template *= moved[:, None]
         by_template[:, 1] += 2 * unknowns[self.blocks["width"]][self.field, None] * by_width
         by_field = np.stack([by_phase, by_phase, by_width], axis=1)
-        slopes = to_samples(np.concatenate([by_template, by_field], axis=1)) * levels[:, :, :1]
+        slopes = to_samples(np.concatenate([by_template, by_field], axis=1))
         slopes -= self._projected(slopes, basis) @ basis
         weighted = slopes * self.weights[:, None]
 
@@ -235,6 +237,12 @@ class TemplateFit:
             if gain < 0.02 and damping < 1e-6:
                 break
         return unknowns
+
+
+def with_background(signal_slopes: Waves, levels: Floats) -> Waves:
+    """The derivative of the counts' waves by all of a template's numbers."""
+    signal, background = levels.T[:, :, None, None]
+    return np.concatenate([signal * signal_slopes, background * SLOW_WAVES], axis=1)
 
 
 def _inverse(matrix: Floats) -> Floats:

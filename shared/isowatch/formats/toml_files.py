@@ -1,6 +1,7 @@
 """TOML files that people type, checked so that each mistake names its key."""
 
 import tomllib
+from collections import Counter
 from collections.abc import Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -19,10 +20,13 @@ class Section(BaseModel):
     def _known_keys(cls, given: object) -> object:
         if not isinstance(given, dict):
             return given
-        values = {key.lower().replace("-", "_").strip("_"): value for key, value in given.items()}
+        values = {_plain(key): value for key, value in given.items()}
         for key in sorted(values.keys() - cls.model_fields.keys()):
             choices = get_close_matches(key, cls.model_fields, n=1) or cls.model_fields
             raise ValueError(f"there is no key {key!r}; use {', '.join(choices)}")
+        for key, value in values.items():
+            if isinstance(value, bool) and cls.model_fields[key].annotation is not bool:
+                raise ValueError(f"{key} cannot be true or false")
         return values
 
 
@@ -31,9 +35,25 @@ SectionType = TypeVar("SectionType", bound=Section)
 
 def read_toml(path: Path) -> dict[str, Any]:
     try:
-        return tomllib.loads(path.read_text("utf-8-sig"))
+        values = tomllib.loads(path.read_text("utf-8-sig"))
     except ValueError as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}.") from error
+    return dict(_with_plain_keys(values, path))
+
+
+def _plain(key: str) -> str:
+    return key.lower().replace("-", "_").strip("_")
+
+
+def _with_plain_keys(value: Any, path: Path) -> Any:
+    if isinstance(value, list):
+        return [_with_plain_keys(item, path) for item in value]
+    if not isinstance(value, dict):
+        return value
+    for key, count in Counter(map(_plain, value)).items():
+        if count > 1:
+            raise InputError(f"{path}: {key!r} is given twice, spelt in two ways.")
+    return {_plain(key): _with_plain_keys(item, path) for key, item in value.items()}
 
 
 def validated(kind: type[SectionType], values: Mapping[str, Any], source: str) -> SectionType:

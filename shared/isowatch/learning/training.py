@@ -11,10 +11,10 @@ from typing import Any
 
 import keras
 import numpy as np
-import onnx
 from tqdm import tqdm
 
 from isowatch.errors import InputError
+from isowatch.models import StoredModel
 
 DrawBatch = Callable[[np.random.Generator], tuple[Any, Any]]
 WARM_UP_SHARE = 0.04
@@ -77,11 +77,16 @@ def train(
 
 
 def export_onnx(model: keras.Model, path: Path, example: Any) -> None:
-    """Write the network for ONNX Runtime. `example` is a batch of inputs."""
-    model(example)  # Keras exports only a model that has run
+    """Write the network for ONNX Runtime, and check that both agree on the batch `example`."""
+    expected = keras.tree.flatten(model(example))
     with contextlib.redirect_stdout(io.StringIO()):
         model.export(str(path), format="onnx", verbose=False)
-    onnx.checker.check_model(path)
+    # The converter's optimiser can write a valid graph that computes something else.
+    session = StoredModel(path.parent, {}, version="").onnx_session(path.name)
+    names = [node.name for node in session.get_inputs()]
+    exported = session.run(None, dict(zip(names, keras.tree.flatten(example), strict=True)))
+    for found, wanted in zip(exported, expected, strict=True):
+        np.testing.assert_allclose(found, wanted, 1e-2, 1e-2, err_msg=f"{path} is a wrong export.")
 
 
 def digest(value: Any) -> str:

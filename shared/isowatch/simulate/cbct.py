@@ -69,6 +69,11 @@ def simulate_cbct(
     scene_grid = _grid(machine, max(voxel_mm or 0, FINEST_SCENE_MM))
     pose = Pose.draw(rng, scene_grid, isocentre_mm, reshape=vary_body)
     scene = _lay_down(source, pose)
+    misses = InputError(
+        "A scan round ({:.0f}, {:.0f}, {:.0f}) mm misses the body.".format(*isocentre_mm)
+    )
+    if not (scene.depth_mm > 0).any():
+        raise misses
     if vary_body:
         _vary_body(scene, rng)
     if rng.random() < 0.3:
@@ -99,7 +104,7 @@ def simulate_cbct(
     from_z_mm = max(body_mm[0], volume.z_mm[kept][0] - half_slice_mm)
     to_z_mm = min(body_mm[1], volume.z_mm[kept][-1] + half_slice_mm)
     if to_z_mm <= from_z_mm:
-        raise InputError(f"A scan round z = {z_mm:.0f} mm misses the body.")
+        raise misses
     landmark_z_mm = z_mm + scene.heights_mm
     spans = true_spans(landmark_z_mm, from_z_mm, to_z_mm)
     return SimulatedCbct(volume, spans, machine, isocentre_mm, position, landmark_z_mm)

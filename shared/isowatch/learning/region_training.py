@@ -1,0 +1,129 @@
+"""Training the region model from a folder of CTs, and writing a model's folder."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from isowatch.errors import InputError
+from isowatch.learning.region_batches import draw_batch
+from isowatch.learning.region_calibration import UNFITTED, fit_calibration
+from isowatch.learning.region_card import write_card
+from isowatch.learning.region_examples import (
+    Example,
+    examples_of,
+    non_patient_examples,
+    procedural_scans,
+    real_scans,
+    usable_slabs,
+)
+from isowatch.learning.region_network import (
+    WEIGHTS_FILE,
+    build_network,
+    class_loss,
+    distance_loss,
+    serving_part,
+)
+from isowatch.learning.training import Schedule, digest, export_onnx, train
+from isowatch.models import DESCRIPTION_FILE, StoredModel, open_model
+from isowatch.region.labeller import MODEL_KIND, RegionLabeller
+from isowatch.region.spans import dominant_region
+from isowatch.simulate.collection import evaluation_scans, read_collection
+
+CHECKPOINTS = "checkpoints"
+STEPS = 12_000
+SCANS = 12_000
+REAL_SHARE, PROCEDURAL_SHARE, NON_PATIENT_SHARE = 0.72, 0.14, 0.14
+VALIDATION_SCANS_PER_CT = 35
+
+
+def train_from_cts(
+    ct_folder: Path, out: Path, *, steps: int = STEPS, scans: int = SCANS, seed: int = 0
+) -> StoredModel:
+    """Train on the manifest's `train` split and calibrate on its `validation` split."""
+    subjects = read_collection(ct_folder)
+    training, validation = (
+        [subject for subject in subjects if subject.split == split]
+        for split in ("train", "validation")
+    )
+    if not training or not validation:
+        raise InputError(f"{ct_folder} needs CTs in both the train and the validation split.")
+    real, procedural, non_patient = np.random.default_rng(seed).spawn(3)
+    examples = [
+        *examples_of(real_scans(training, round(REAL_SHARE * scans), real)),
+        *examples_of(procedural_scans(round(PROCEDURAL_SHARE * scans), procedural)),
+        *non_patient_examples(round(NON_PATIENT_SHARE * scans), non_patient),
+    ]
+    keras.utils.set_random_seed(seed)
+    network = build_network()
+    train(
+        network,
+        [class_loss, distance_loss],
+        lambda rng: draw_batch(examples, rng),
+        Schedule(steps, learning_rate=3e-3, weight_decay=0.05, seed=seed),
+        out / CHECKPOINTS,
+        data_id=digest([scans, [subject.id for subject in training]]),
+    )
+    per_ct = min(VALIDATION_SCANS_PER_CT, scans)
+    held_out = [
+        Example(slabs, simulated.scan.spans)
+        for simulated in evaluation_scans(validation, "validation", per_ct)
+        if (slabs := usable_slabs(simulated.scan.volume))
+    ]
+    description = {
+        "name": "region",
+        "calibration": asdict(UNFITTED),
+        "training": {
+            "steps": steps,
+            "scans": len(examples),
+            "seed": seed,
+            "subjects": sorted({subject.subject for subject in training}),
+            "validation_subjects": sorted({subject.subject for subject in validation}),
+            "collections": {subject.collection: subject.credit for subject in training},
+        },
+    }
+    return write_model(network, out, description, held_out, {"validation_cts": held_out})
+
+
+def write_model(
+    network: keras.Model,
+    out: Path,
+    description: dict[str, Any],
+    held_out: Sequence[Example],
+    checks: Mapping[str, Sequence[Example]],
+    before: RegionLabeller | None = None,
+) -> StoredModel:
+    """Export the network, calibrate the export on `held_out`, and score it on each check."""
+    # A copy that was never compiled saves no optimiser state, which would treble the file.
+    bare = build_network()
+    bare.set_weights(network.get_weights())
+    bare.save_weights(out / WEIGHTS_FILE)
+    example = held_out[0].slabs.levels[None].astype(np.float32)
+    export_onnx(serving_part(bare), out / "model.onnx", example)
+
+    description = {"kind": MODEL_KIND, **description}
+    labeller = RegionLabeller(StoredModel(out, description, version=""))
+    labeller.calibration = fit_calibration(labeller, held_out)
+    description["calibration"] = asdict(labeller.calibration)
+    description["checks"] = {
+        name: {"scans": len(examples), "right": count_right(labeller, examples)}
+        | ({"right_before": count_right(before, examples)} if before else {})
+        for name, examples in checks.items()
+    }
+    (out / DESCRIPTION_FILE).write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
+    model = open_model(out, MODEL_KIND)
+    write_card(model)
+    return model
+
+
+def count_right(labeller: RegionLabeller, examples: Sequence[Example]) -> int:
+    """`uncertain` is wrong on a patient, and right on anything else."""
+    return sum(
+        labeller.label_slabs(example.slabs).region
+        == (dominant_region(example.spans) if example.spans else None)
+        for example in examples
+    )

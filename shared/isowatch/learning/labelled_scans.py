@@ -10,6 +10,7 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 import pandas as pd
+from tqdm import tqdm
 
 from isowatch.errors import InputError
 from isowatch.formats.files import Skipped
@@ -89,7 +90,7 @@ def _from_table(table: Path) -> Iterator[LabelledScan]:
                 f"{table.name}, line {line}: {row['path']} is {region} here and {earlier} above."
                 " Keep one."
             )
-    for path, (region, patient_id) in rows.items():
+    for path, (region, patient_id) in tqdm(rows.items(), "Finding scans", unit="row", delay=1):
         name = _short_name(path, table.parent)
         scans = _scans_under(path, table.parent, region, name) if path.exists() else []
         if patient_id:  # it outranks the headers, which an anonymiser may have made all alike
@@ -120,7 +121,7 @@ def _plain(text: str) -> str:
 
 def _from_folders(root: Path) -> Iterator[LabelledScan]:
     regions = {folder: _folder_region(folder) for folder in _visible(root) if folder.is_dir()}
-    for folder, region in regions.items():
+    for folder, region in tqdm(regions.items(), "Finding scans", unit="folder", delay=1):
         # A search does not follow links, and a site may link its scans in from an archive.
         searched = [folder, *(path for path in _packages(folder) if _is_linked_folder(path))]
         scans = [scan for path in searched for scan in _scans_under(path, root, region, None)]

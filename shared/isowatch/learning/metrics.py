@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike
-from statsmodels.stats.proportion import proportion_confint
+from scipy.special import betaincinv
 
 CONFIDENCE_EDGES = (0.0, 0.5, 0.7, 0.9, 0.99, 1.0)  # finer where a good model's answers crowd
 
@@ -61,7 +61,9 @@ def proportion(hits: ArrayLike, patients: ArrayLike) -> Estimate | None:
     _, sizes = np.unique(np.asarray(patients), return_counts=True)
     effective_patients = sizes.sum() ** 2 / np.sum(sizes**2)
     share = float(hit.mean())
-    low, high = proportion_confint(share * effective_patients, effective_patients, method="beta")
+    right, wrong = share * effective_patients, (1 - share) * effective_patients
+    low = betaincinv(right, wrong + 1, 0.025) if right else 0.0
+    high = betaincinv(right + 1, wrong, 0.975) if wrong else 1.0
     return Estimate(share, float(low), float(high), hit.size, len(sizes))
 
 

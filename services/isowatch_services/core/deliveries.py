@@ -39,6 +39,8 @@ def queue_deliveries(
 def _documents(destination: Destination, results: Sequence[Result]) -> Iterator[Delivery]:
     for result in results:
         # Whoever has a report must get the one that supersedes it, whatever that one says.
+        if result.kind != "region" and not result.body["patient_id"]:
+            continue  # a bare table belongs in nobody's record
         if _in_regions(destination, result) or _has_earlier_report(destination, result):
             for output in result.outputs:
                 if output.document in destination.send:

@@ -5,6 +5,7 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
+from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
@@ -48,6 +49,8 @@ def take_in(node: Node, incoming: Path, sender: str, fault: str = "") -> Receipt
             known.received_at = now()
         else:
             db.add(StoredObject(digest=digest, series_id=series.id, header=header, sender=sender))
+        if header.sop_uid == series.header.sop_uid:
+            series.header = header
         for route in routes_for(header.role):
             jobs.request_analysis(db, route, series.id, jobs.after(node.settings.work.quiet_s))
         if context is not None:
@@ -60,6 +63,12 @@ def take_in_copy(node: Node, path: Path, sender: str, fault: str = "") -> Receip
     with node.store.new_file() as incoming:
         shutil.copyfile(path, incoming)
         return take_in(node, incoming, sender, fault)
+
+
+def take_in_dataset(node: Node, dataset: Dataset, sender: str) -> Receipt:
+    with node.store.new_file() as incoming:
+        dataset.save_as(incoming, enforce_file_format=True)
+        return take_in(node, incoming, sender)
 
 
 def analyse_again(db: Session, series: Series) -> None:

@@ -20,6 +20,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from isowatch.checks.proton_range import DEFAULT_TOLERANCE_MM
 from isowatch.formats.toml_files import Section, read_toml, validated
 from isowatch.geometry.anatomy import Region
 
@@ -110,7 +111,7 @@ class Detector(Section):
 
     name: Name
     camera: Path | None = None
-    tolerance_mm: float = Field(default=3.0, gt=0)
+    tolerance_mm: float = Field(default=DEFAULT_TOLERANCE_MM, gt=0)
     commissioned_by: Name | None = None
     commissioned_on: date | None = None
 

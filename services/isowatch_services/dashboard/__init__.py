@@ -5,10 +5,10 @@ import logging
 from waitress.server import create_server
 
 from isowatch.errors import InputError
+from isowatch.formats.list_mode import MAX_TABLE_BYTES
 from isowatch_services.core import accounts
 from isowatch_services.core.heartbeats import beating
 from isowatch_services.core.node import Node
-from isowatch_services.dashboard.api import MAX_UPLOAD_BYTES
 from isowatch_services.dashboard.app import create_app
 
 log = logging.getLogger(__name__)
@@ -24,7 +24,7 @@ def run(node: Node) -> None:
             port=settings.port,
             threads=8,
             ident="isowatch",
-            max_request_body_size=MAX_UPLOAD_BYTES,
+            max_request_body_size=MAX_TABLE_BYTES,
         )
     except (OSError, ValueError) as error:
         raise InputError(

@@ -17,10 +17,10 @@ from isowatch_services.core.keys import key_of
 from isowatch_services.core.reviews import standing_review
 from isowatch_services.core.tables import Result, Series
 from isowatch_services.dashboard.context import node
-
-MAX_UPLOAD_BYTES = 2**30
+from isowatch_services.dashboard.uploads import upload_delivery
 
 blueprint = Blueprint("api", __name__, url_prefix="/api/v1")
+blueprint.post("/prompt-gamma")(upload_delivery)
 
 
 class ResultQuery(Section):

@@ -19,8 +19,10 @@ class State(StrEnum):
     INCOMPLETE = "incomplete"
     NOT_CHECKED = "not checked"
     WAITING = "waiting"
+    RESEARCH = "research"
     CORRECTED = "corrected"
     OK = "ok"
+    MEASURED = "measured"  # a number; a patient's delivery has its check beside it
 
     @property
     def rank(self) -> int:
@@ -82,6 +84,10 @@ def show(result: Result) -> Shown:
 def _state(body: dict[str, Any]) -> State:
     if body["status"] != "ok":
         return State(body["status"])
+    if body.get("research"):
+        return State.RESEARCH
     if body.get("verdict", "pass") != "pass":
         return State.FLAG if body["verdict"] == "flag" else State.NOT_CHECKED
+    if body["kind"] in ("compton", "pgt"):
+        return State.MEASURED
     return State.OK if body.get("complete", True) else State.INCOMPLETE

@@ -12,7 +12,7 @@ from tempfile import mkdtemp
 MAX_ZIP_FILES = 200_000
 MAX_ZIP_BYTES = 50 * 2**30
 
-_ZIP_ERRORS = (zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError, OSError)
+ZIP_ERRORS = (zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError, OSError)
 
 
 @dataclass(frozen=True)
@@ -43,7 +43,7 @@ def find_files(paths: Iterable[Path], scratch: Path) -> Iterator[FoundFile | Ski
 def _unpack(path: Path, folder: Path) -> Iterator[FoundFile | Skipped]:
     try:
         archive = zipfile.ZipFile(path)
-    except _ZIP_ERRORS as error:
+    except ZIP_ERRORS as error:
         yield Skipped(str(path), f"The zip cannot be opened: {error}.")
         return
     with archive:
@@ -58,7 +58,7 @@ def _unpack(path: Path, folder: Path) -> Iterator[FoundFile | Skipped]:
             try:
                 with archive.open(member) as source, unpacked.open("wb") as target:
                     shutil.copyfileobj(source, target)
-            except _ZIP_ERRORS as error:
+            except ZIP_ERRORS as error:
                 yield Skipped(name, f"It cannot be unpacked: {error}.")
             else:
                 yield FoundFile(name, unpacked)

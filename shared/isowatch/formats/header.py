@@ -74,6 +74,7 @@ ROLE_BY_CLASS: dict[str, Role] = {
     uid.RTTreatmentSummaryRecordStorage: Role.RECORD,
     HALCYON_RECORD: Role.RECORD,
     uid.SpatialRegistrationStorage: Role.REGISTRATION,
+    uid.RawDataStorage: Role.RAW_DATA,
 }
 _LIST_MODE_ROLES = {"COMPTON": Role.COMPTON, "PGT": Role.PGT}
 
@@ -106,7 +107,9 @@ class Header:
     position_mm: float | None = None  # a single CT slice's z
     frames: int = 1
     plan_uid: str = ""  # the plan that it refers to
-    beam_number: str = ""
+    reference_uid: str = ""  # the delivery that it is to be compared with
+    beam: int | None = None
+    fraction: int | None = None
     fault: str = ""  # why the role is `unreadable`
 
 
@@ -114,14 +117,14 @@ def read_header(path: Path) -> Header:
     """Raises InputError for a file that is no DICOM object."""
     dataset = read_dicom(path, pixels=False)
     try:
-        return _header_of(dataset)
+        return header_of(dataset)
     except InputError:
         raise
     except Exception as error:  # pydicom converts values on access, so it can still trip here
         raise InputError(f"Its DICOM header is damaged: {error}") from error
 
 
-def _header_of(dataset: Dataset) -> Header:
+def header_of(dataset: Dataset) -> Header:
     sop_class_uid, sop_uid = text(dataset, "SOPClassUID"), text(dataset, "SOPInstanceUID")
     if not (sop_class_uid and sop_uid):
         raise InputError("It is not a DICOM object: it has no SOP Class and Instance UID.")
@@ -143,9 +146,11 @@ def _header_of(dataset: Dataset) -> Header:
         description=text(dataset, "SeriesDescription"),
         acquired_at=_acquired_at(dataset),
         position_mm=position_mm,
-        frames=int(frames) if (frames := text(dataset, "NumberOfFrames")).isdecimal() else 1,
-        plan_uid=_plan_uid(dataset),
-        beam_number=text(dataset, "ReferencedBeamNumber"),
+        frames=_number(dataset, "NumberOfFrames") or 1,
+        plan_uid=_referenced_uid(dataset, Role.PLAN),
+        reference_uid=_referenced_uid(dataset, Role.RAW_DATA),
+        beam=_number(dataset, "ReferencedBeamNumber"),
+        fraction=_number(dataset, "CurrentFractionNumber"),
     )
 
 
@@ -191,9 +196,15 @@ def _frames_of(dataset: Dataset, role: Role) -> tuple[str, ...]:
     return (frame_uid,) if frame_uid else ()
 
 
-def _plan_uid(dataset: Dataset) -> str:
+def _number(dataset: Dataset, keyword: str) -> int | None:
+    with suppress(ValueError):
+        return int(text(dataset, keyword))
+    return None
+
+
+def _referenced_uid(dataset: Dataset, role: Role) -> str:
     for item in dataset.get("ReferencedInstanceSequence", []):
-        if ROLE_BY_CLASS.get(text(item, "ReferencedSOPClassUID")) is Role.PLAN:
+        if ROLE_BY_CLASS.get(text(item, "ReferencedSOPClassUID")) is role:
             return text(item, "ReferencedSOPInstanceUID")
     return ""
 

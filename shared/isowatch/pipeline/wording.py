@@ -1,6 +1,6 @@
-"""A result in words, the same on the command line and on the dashboard."""
+"""A result in words, the same on the command line, on the dashboard and in a report."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from isowatch.geometry.anatomy import Region
@@ -8,10 +8,27 @@ from isowatch.geometry.anatomy import Region
 Result = Mapping[str, Any]
 
 
+def _compton(result: Result) -> str:
+    return f"range {result['range_mm']:.1f} ± {result['range_uncertainty_mm']:.1f} mm"
+
+
+def _pgt(result: Result) -> str:
+    areas = sum(len(field["areas"]) for field in result["fields"])
+    return f"{len(result['spots'])} spots, {areas or 'no'} deviating area{'s' * (areas > 1)}"
+
+
+_HEADLINES: dict[str, Callable[[Result], str]] = {
+    "region": lambda result: Region(result["region"]).words,
+    "check": lambda result: f"{result['check']} check: {result['verdict'].replace('_', ' ')}",
+    "compton": _compton,
+    "pgt": _pgt,
+}
+
+
 def headline(result: Result) -> str:
     if result["status"] != "ok":
         return "no answer" if result["status"] == "uncertain" else "not analysed"
-    return Region(result["region"]).words
+    return _HEADLINES[result["kind"]](result)
 
 
 def sentence(result: Result) -> str:

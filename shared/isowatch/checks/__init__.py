@@ -1,0 +1,1 @@
+"""Chart checks: each gives a verdict with its reason and its numbers."""

@@ -1,0 +1,60 @@
+"""An events table on disk, with the files that lie beside it under matching names."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from pathlib import Path
+
+from pydicom import Dataset
+
+from isowatch.formats.list_mode import EVENTS, SPOTS, Delivery, content_identity, wrap
+from isowatch.formats.toml_files import read_toml, validated
+
+_TABLE_ENDING = re.compile(r"\.(csv|tsv|csv\.gz|parquet)$", re.I)
+
+
+@dataclass(frozen=True)
+class TableSet:
+    """`NAME.events.csv`, its `NAME.spots.csv`, and `NAME.events.toml`, which describes them."""
+
+    events: Path
+    spots: Path | None
+    description: Path | None
+
+    @classmethod
+    def around(cls, events: Path, siblings: list[Path]) -> "TableSet":
+        stem = _stem(events)
+        spots_stem = SPOTS.join(stem.rsplit(EVENTS, 1))
+        spots = [p for p in siblings if is_table(p) and _stem(p) == spots_stem != stem]
+        # Of spots in two formats, those in the events' own.
+        spots.sort(key=lambda path: (path.suffix != events.suffix, path.name))
+        descriptions = [p for p in siblings if p.name.lower() == f"{stem}.toml"]
+        return cls(events, next(iter(spots), None), next(iter(descriptions), None))
+
+    @property
+    def files(self) -> list[Path]:
+        return [path for path in (self.events, self.spots, self.description) if path]
+
+    def wrapped(self, given: Mapping[str, object], identity: str | None = None) -> Dataset:
+        """`given` overrides the description. Without `identity` the UIDs follow the content."""
+        tables = {EVENTS: self.events} | ({SPOTS: self.spots} if self.spots else {})
+        values = read_toml(self.description) if self.description else {}
+        source = self.description.name if self.description else "The delivery"
+        delivery = validated(Delivery, {**values, **given}, source)
+        saved_at = datetime.fromtimestamp(self.events.stat().st_mtime)
+        return wrap(tables, delivery, identity or content_identity(tables, delivery), saved_at)
+
+
+def is_table(path: Path) -> bool:
+    return bool(_TABLE_ENDING.search(path.name))
+
+
+def is_companion(path: Path) -> bool:
+    """Such a file is read with its events, never alone."""
+    is_spots = is_table(path) and SPOTS in _stem(path) and EVENTS not in _stem(path)
+    return is_spots or path.suffix.lower() == ".toml"
+
+
+def _stem(path: Path) -> str:
+    return _TABLE_ENDING.sub("", path.name.lower())

@@ -1,0 +1,51 @@
+import re
+
+import pytest
+
+from isowatch_services.core import accounts
+from isowatch_services.dashboard.app import create_app
+
+PASSWORD = "correct horse battery"
+
+
+class Visitor:
+    def __init__(self, node):
+        self.client = create_app(node).test_client()
+        self.get = self.client.get
+
+    def post(self, path, **form):
+        page = self.client.get("/login").text
+        token = re.search(r'name="csrf_token" value="([^"]+)"', page)[1]
+        return self.client.post(path, data={"csrf_token": token, **form})
+
+    def sign_in(self, name, password=PASSWORD, path="/login"):
+        return self.post(path, username=name, password=password)
+
+
+@pytest.fixture
+def visitor(node):
+    """Makes a visitor, who is signed in where a role is given."""
+
+    def make(role=None, name=None):
+        visitor = Visitor(node)
+        if role:
+            with node.database.write() as db:
+                accounts.add_user(db, name or role, role, PASSWORD, "test")
+            assert visitor.sign_in(name or role).status_code == 303
+        return visitor
+
+    return make
+
+
+@pytest.fixture
+def api(node):
+    def make(role="viewer"):
+        with node.database.write() as db:
+            accounts.add_user(db, f"script-{role}", role, PASSWORD, "test")
+            user = accounts.named_user(db, f"script-{role}")
+            token = accounts.issue_token(db, user, "test")
+        client = create_app(node).test_client()
+        client.environ_base["HTTP_AUTHORIZATION"] = f"Bearer {token}"
+        return client
+
+    return make

@@ -1,0 +1,79 @@
+import zipfile
+from datetime import datetime
+
+import pytest
+
+from isowatch.formats import files
+from isowatch.formats.files import Skipped
+from isowatch.formats.header import read_header
+from isowatch.formats.inventory import DicomFile, find_objects
+from tests.support import scans
+
+
+@pytest.mark.parametrize(
+    ("changes", "role"),
+    [
+        ({}, "cbct"),
+        ({"Manufacturer": "Varian Medical Systems / MIM Software"}, "cbct"),
+        ({"ManufacturerModelName": "PVACalibration"}, "cbct"),
+        ({"Manufacturer": "A new maker", "ManufacturerModelName": "Unknown"}, "cbct"),
+        ({"ManufacturerModelName": "ARIA RadOnc", "DistanceSourceToDetector": None}, "planning_ct"),
+        ({"ManufacturerModelName": "Any", "ScanOptions": "HELIX"}, "planning_ct"),
+        ({"ImageType": ["ORIGINAL", "PRIMARY", "LOCALIZER"]}, "other"),
+    ],
+)
+def test_a_cbct_is_told_from_a_planning_ct(tmp_path, changes, role):
+    image = scans.cbct()[0]
+    image.update(changes)
+
+    assert read_header(scans.save([image], tmp_path)[0]).role == role
+
+
+def test_an_old_study_does_not_date_the_scan(tmp_path):
+    image = scans.cbct(scanner="obi")[0]
+    image.StudyDate = "20190101"
+
+    assert read_header(scans.save([image], tmp_path)[0]).acquired_at == datetime(2027, 1, 4, 9, 30)
+
+
+@pytest.mark.parametrize(
+    ("name", "role"),
+    [
+        ("xvi_catphan/slices.zip", "cbct"),
+        ("varian_daily_qa/truebeam_slice.dcm", "cbct"),
+        ("varian_daily_qa/reg_online.dcm", "registration"),
+        ("varian_daily_qa/record.dcm", "record"),
+        ("plans/halcyon.dcm", "plan"),
+        ("plans/ion.dcm", "plan"),
+        ("rt_images/mosaiq_kv.dcm", "projection"),
+        ("pancreas_patient/planning_ct.zip", "planning_ct"),
+    ],
+)
+def test_real_files_get_their_roles(public_data, tmp_path, name, role):
+    found = list(find_objects([public_data / "vendor" / name], tmp_path))
+
+    assert {file.header.role for file in found} == {role}
+
+
+def test_a_zips_names_never_become_paths(tmp_path):
+    (path,) = scans.save(scans.cbct()[:1], tmp_path / "in")
+    (tmp_path / "scratch").mkdir()
+    with zipfile.ZipFile(tmp_path / "scan.ZIP", "w") as archive:
+        archive.writestr("../../escaped.dcm", path.read_bytes())
+        archive.writestr("notes.txt", "not DICOM")
+
+    image, notes = find_objects([tmp_path / "scan.ZIP"], tmp_path / "scratch")
+
+    assert isinstance(image, DicomFile)
+    assert image.path.resolve().is_relative_to(tmp_path / "scratch")
+    assert isinstance(notes, Skipped)
+
+
+def test_a_zip_past_the_limit_is_not_unpacked(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "MAX_ZIP_BYTES", 1000)
+    with zipfile.ZipFile(tmp_path / "large.zip", "w", zipfile.ZIP_DEFLATED) as archive:
+        archive.writestr("zeros", bytes(1001))
+
+    (refusal,) = find_objects([tmp_path / "large.zip"], tmp_path)
+
+    assert "more than the limit" in refusal.reason

@@ -1,0 +1,55 @@
+"""Driving a node's parts in the test's own process, one step at a time."""
+
+from sqlalchemy import select, update
+
+from isowatch.formats.dicom import read_dicom
+from isowatch_services.core import jobs
+from isowatch_services.core.analysis import analyse
+from isowatch_services.core.intake import take_in_dataset
+from isowatch_services.core.tables import Delivery, Job, JobState, Result, now
+from isowatch_services.core.worker import run_job
+from isowatch_services.exchange.delivery import deliver
+
+
+def receive(node, datasets):
+    return [take_in_dataset(node, dataset, "LINAC") for dataset in datasets]
+
+
+def rows(node, table, *conditions):
+    with node.database.read() as db:
+        return db.scalars(select(table).where(*conditions).order_by(table.id)).all()
+
+
+def current_results(node):
+    return rows(node, Result, Result.superseded_at.is_(None))
+
+
+def document(node, result, kind):
+    with node.database.read() as db:
+        return read_dicom(node.store.path(db.get(Result, result.id).digest_of(kind)))
+
+
+def skip_waits(node):
+    with node.database.write() as db:
+        for table in (Job, Delivery):
+            db.execute(update(table).values(due_at=now()))
+
+
+def run_analyses(node, work=analyse):
+    _run_waiting(node, Job.queue != jobs.EXCHANGE_QUEUE, work)
+
+
+def run_deliveries(node):
+    _run_waiting(node, Job.queue == jobs.EXCHANGE_QUEUE, deliver)
+
+
+def _run_waiting(node, which, work):
+    skip_waits(node)
+    for job in rows(node, Job, Job.state == JobState.WAITING, which):
+        run_job(node, job.id, work)
+
+
+def analysed(node, datasets):
+    receive(node, datasets)
+    run_analyses(node)
+    return current_results(node)

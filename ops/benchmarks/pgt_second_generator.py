@@ -142,7 +142,7 @@ TEST_SHIFTS_MM = (-5, 0, 2.5, 7.5, 12.5, 17.5, 25)
 
 
 def trial(toy, rng):
-    """Fit on one calibration. Errors, uncertainties and doubts of new fields, and the lost spots."""
+    """Fit on one calibration, and give the errors, uncertainties and doubts of new fields."""
     model, _ = fit_model(toy.calibration(rng), Acquisition(toy.rf_mhz))
     rows = []
     for shift_mm in TEST_SHIFTS_MM:

@@ -103,6 +103,7 @@ def test_written_text_cannot_run_as_a_formula(tmp_path):
 
     cells = [row[0] for row in csv.reader((tmp_path / "t.csv").read_text().splitlines())]
     assert cells == ["'=a", "'=1+1", "'@x", "'-1+A1", "-2.5", "a=b"]
+    assert read_table(tmp_path / "t.csv", [Column("a", "text")])["a"].iloc[0] == "=1+1"
 
 
 def test_a_failed_write_leaves_no_file(tmp_path):

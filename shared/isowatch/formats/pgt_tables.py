@@ -114,7 +114,10 @@ def _event_batches(path: Path) -> Iterator[pd.DataFrame]:
                 "counts if each row is a bin of a ready-made spectrum."
             )
         if "counts" in table:
-            _refuse(path, table, "counts", table["counts"] < 0, "Leave the background in.")
+            impossible = ~table["counts"].between(0, 1e9)
+            _refuse(path, table, "counts", impossible, "Give the events as they were counted.")
+        too_late = table["time_ns"].abs() > 1e12  # a float could no longer hold picoseconds
+        _refuse(path, table, "time_ns", too_late, "Give the time against the RF.")
         yield table
 
 

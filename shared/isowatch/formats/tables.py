@@ -264,6 +264,8 @@ def _convert(
 
     if column.kind == "text":
         text = _trimmed(cells)
+        if layout.separator and pc.any(pc.starts_with(text, "'")).as_py():
+            text = pc.replace_substring_regex(text, r"^'([=+@-])", r"\1")  # see _without_formulas
         if not column.gaps:
             refuse(np.asarray(text.is_null()), "Fill it in or remove the line.")
         return text

@@ -105,8 +105,9 @@ class _Errors:
         return np.asarray(self.weights[:, None] * columns - self.weighted @ amounts)
 
     def information(self, shares: sparse.csr_array) -> Floats:
-        overlap = (shares @ self.weighted).toarray()
-        lost = np.vecdot(overlap, self.inner.solve(overlap.T).T)
+        blocks = (shares[start : start + 1000] for start in range(0, shares.shape[0], 1000))
+        overlaps = ((block @ self.weighted).toarray() for block in blocks)
+        lost = np.concatenate([np.vecdot(part, self.inner.solve(part.T).T) for part in overlaps])
         return np.asarray(np.maximum(shares.power(2) @ self.weights - lost, 1e-12))
 
     def draw(self, rng: np.random.Generator, count: int) -> Floats:

@@ -24,6 +24,7 @@ MAX_FIELDS = 500  # at one energy
 POOL_MM = 2.5
 ERROR_MODES = 8
 MAX_MISFIT_PER_EVENT = 0.01
+MAX_DELAY_NS_PER_MM = 0.035  # a 7 MeV proton, and its gamma going back
 MAX_BETWEEN_ERROR_MM = 3.0
 
 
@@ -48,8 +49,14 @@ def calibrate(spectra: Spectra, on_energy_done: Callable[[], object] = lambda: N
         _field_error_mm(inner.spectra, between(low, high, inner.energy_mev, 0.0), stability)
         for low, inner, high in zip(fitted, energies[1:], fitted[2:], strict=False)
     ]
-    error_mm = float(np.sqrt(np.mean(np.square(errors_mm)))) if errors_mm else np.inf
-    return Calibration(fitted, stability, error_mm if error_mm <= MAX_BETWEEN_ERROR_MM else None)
+    # Leaving an energy out doubles the gap, which at least doubles the error.
+    by_gap = [
+        max(errors_mm[max(gap - 1, 0) : gap + 1], default=np.inf) / 2
+        for gap in range(len(fitted) - 1)
+    ]
+    return Calibration(
+        fitted, stability, [mm if mm <= MAX_BETWEEN_ERROR_MM else None for mm in by_gap]
+    )
 
 
 class _Energy:
@@ -81,6 +88,11 @@ class _Energy:
         self.fit.refine(("phase", "width", "shape", "response"), rounds=2)
         if self.fit.misfit_per_event() > MAX_MISFIT_PER_EVENT:
             raise self._no_peak()
+        if not 0 < self.fit.template.delay_ns_per_mm < MAX_DELAY_NS_PER_MM:
+            raise InputError(
+                f"At {self.energy_mev:g} MeV the peak does not move with range_shift_mm as protons "
+                "would move it. Are the shifts in mm, and is a positive one deeper?"
+            )
         self._measure_spots()
 
     def line_up(self, stability: Stability) -> None:
@@ -112,7 +124,8 @@ class _Energy:
     def _no_peak(self) -> InputError:
         return InputError(
             f"The spectra at {self.energy_mev:g} MeV show no prompt gamma peak that follows the "
-            f"range shift. Is time_ns in ns, and is the RF {1000 / self.period_ns:g} MHz (--rf-mhz)?"
+            "range shift. Is time_ns in ns, and "
+            f"is the RF {1000 / self.period_ns:g} MHz (--rf-mhz)?"
         )
 
     def _pooled(self, phase_ns: Floats) -> Floats:

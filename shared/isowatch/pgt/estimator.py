@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
-from scipy import linalg, sparse, special
+from scipy import sparse, special
 
 from isowatch.pgt.data import (
     SAME_ENERGY_MEV,
@@ -18,16 +18,15 @@ from isowatch.pgt.data import (
     Integers,
     Shifts,
     Spectra,
-    Spots,
     groups,
 )
-from isowatch.pgt.likelihood import BLUR, CHECK_BINS, PHASE, SHIFT, Evidence, Likelihood
-from isowatch.pgt.stability import Stability, position_modes
-from isowatch.pgt.template import Template, to_samples, to_waves
+from isowatch.pgt.likelihood import BLUR, CHECK_BINS, SHIFT, Evidence, Likelihood
+from isowatch.pgt.nuisances import Nuisances, Solution
+from isowatch.pgt.stability import Stability
+from isowatch.pgt.template import Template, node_weights, to_samples, to_waves
 
 UNLIKE = "its spectrum is unlike the calibration's"
 MAX_STEPS = 12
-CONFLICT_Z = 3.3
 MAX_UNCERTAINTY_MM = 30.0
 MAX_MISFIT_PER_EVENT = 0.002  # of χ²: a spectrum 4.5% off the template, root mean square
 EXTRAPOLATION_ERROR = 0.08  # of the distance beyond the calibration's shifts
@@ -55,13 +54,22 @@ class EnergyCalibration:
         if {len(error) for error in self.errors} != {ERROR_NODES} or self.events <= 0:
             raise ValueError(f"it needs events, and errors of {ERROR_NODES} nodes each")
 
+    def errors_at(self, shift_mm: Floats) -> Floats:
+        weights = node_weights(shift_mm, error_nodes_mm(self.shift_limits_mm))
+        return np.tensordot(weights, np.transpose(self.errors, (1, 2, 0)), 1)
+
 
 @dataclass(frozen=True)
 class Calibration:
     energies: list[EnergyCalibration]  # rising
     stability: Stability
-    # Found by leaving each inner energy out. None where that is impossible or the error too large.
-    between_error_mm: float | None = None
+    # Of interpolating in each gap, found by leaving inner energies out. None where that is
+    # impossible or the error too large.
+    between_errors_mm: list[float | None]
+
+    def __post_init__(self) -> None:
+        if len(self.between_errors_mm) != len(self.energies) - 1:
+            raise ValueError("it needs energies, and an error for each gap between them")
 
     @property
     def energies_mev(self) -> list[float]:
@@ -80,10 +88,25 @@ class Calibration:
             if abs(energy.energy_mev - energy_mev) <= SAME_ENERGY_MEV:
                 return energy
         above = int(np.searchsorted(self.energies_mev, energy_mev))
-        if self.between_error_mm is None or above in (0, len(self.energies)):
+        error_mm = [None, *self.between_errors_mm, None][above]
+        if error_mm is None:
             return None
         low, high = self.energies[above - 1 : above + 1]
-        return between(low, high, energy_mev, self.between_error_mm)
+        return between(low, high, energy_mev, error_mm)
+
+
+def between(
+    low: EnergyCalibration, high: EnergyCalibration, energy_mev: float, error_mm: float
+) -> EnergyCalibration:
+    """A calibration for an energy between two others. Flight times follow a power of the energy."""
+    share = np.log(energy_mev / low.energy_mev) / np.log(high.energy_mev / low.energy_mev)
+    vector = (1 - share) * low.template.to_vector() + share * high.template.to_vector()
+    return replace(
+        low if share < 0.5 else high,
+        energy_mev=energy_mev,
+        template=Template.from_vector(vector),
+        field_error_mm=error_mm,
+    )
 
 
 def error_nodes_mm(shift_limits_mm: tuple[float, float]) -> Floats:
@@ -102,13 +125,14 @@ def estimate_shifts(
     for rows in deliveries:
         points[rows], shares = likelihood.start(waves[rows].sum(axis=0))
         levels[rows] = np.outer(waves[rows, 0].real, shares)
-    nuisances = _Nuisances(spectra.spots, points, calibration, stability)
+    nuisances = Nuisances(spectra, points, calibration.template.bunch_ns, stability)
 
     for step in range(MAX_STEPS):
         evidence = likelihood.evidence(samples, points, levels)
         dispersion, strange = _spot_check(evidence)
         covariance = evidence.covariance * np.where(strange, 1e6, dispersion)[:, None, None]
-        solution = nuisances.solve(evidence.mean, covariance, points[:, SHIFT], check=step > 0)
+        feigned = calibration.errors_at(points[:, SHIFT])
+        solution = nuisances.solve(evidence.mean, covariance, feigned, check=step > 0)
         move = _next_points(solution, deliveries) - points
         moved = likelihood.limited(points + np.clip(move, [-15, -0.2, -0.05], [15, 0.2, 0.05]))
         settled = np.abs(moved - points)[~strange, :2] < [1.5, 0.015]
@@ -135,7 +159,7 @@ def estimate_shifts(
     )
     reasons[strange] = UNLIKE
     numbered = np.equal(reasons, np.array(None))
-    if (np.abs(beyond_mm[numbered]) > REACH_MM).any():
+    if (np.abs(beyond_mm) - 3 * own_mm > REACH_MM)[numbered].any():
         doubts.append(
             f"At {calibration.energy_mev:g} MeV, shifts lie more than {REACH_MM:g} mm beyond the "
             f"calibration's {low_mm:g} to {high_mm:g} mm."
@@ -144,107 +168,8 @@ def estimate_shifts(
     return Shifts(shift_mm, own_mm, sparse.csr_array(shared_mm), reasons, tuple(doubts))
 
 
-@dataclass(frozen=True)
-class _Solution:
-    points: Floats
-    own_mm: Floats
-    shared_mm: Floats
-    flight_ns: Floats  # the part of each spot's phase that its place explains
-
-
-class _Nuisances:
-    """Phase and blur as sums of modes with unit priors, plus scatter from spot to spot."""
-
-    def __init__(
-        self, spots: Spots, start: Floats, calibration: EnergyCalibration, stability: Stability
-    ) -> None:
-        self.calibration = calibration
-        self.base = np.column_stack([start[:, PHASE], np.zeros(len(spots))])
-        blur_per_width = 2 * calibration.template.bunch_ns**2
-        self.scatter = np.column_stack(
-            [
-                stability.phase_variance(spots.spot),
-                np.full(len(spots), (blur_per_width * stability.spot_width) ** 2),
-            ]
-        )
-        by_place = position_modes(spots)
-        self.places = by_place.shape[1]
-        modes = [np.stack([by_place, np.zeros_like(by_place)], axis=1)]
-        for rows in groups(spots.field):
-            drift = stability.drift_modes(spots.spot[rows])
-            own = np.zeros((len(spots), 2, 2 + drift.shape[1]))
-            own[rows, 0, 0] = 10.0  # ns: as good as free
-            own[rows, 1, 1] = blur_per_width * max(stability.field_width, 1e-4)
-            own[rows, 0, 2:] = drift
-            modes.append(own)
-        self.modes = np.concatenate(modes, axis=2)
-
-    def solve(self, mean: Floats, covariance: Floats, near_mm: Floats, check: bool) -> _Solution:
-        """Generalised least squares. The shifts are free, so only phase and blur fit the modes."""
-        errors = np.array(self.calibration.errors)
-        nodes_mm = error_nodes_mm(self.calibration.shift_limits_mm)
-        to_nodes = np.column_stack([np.interp(near_mm, nodes_mm, n) for n in np.eye(ERROR_NODES)])
-        feigned = np.tensordot(to_nodes, errors.transpose(1, 2, 0), 1)
-        seen = mean[:, 1:] - self.base
-        # The data and the template's errors pass through the same linear steps, side by side.
-        columns = np.concatenate([seen[:, :, None], feigned[:, 1:]], axis=2)
-        modes, scatter = self.modes, self.scatter
-        for attempt in range(4):
-            weights = np.linalg.inv(covariance[:, 1:, 1:] + scatter[:, :, None] * np.eye(2))
-            weighted = (weights @ modes).reshape(-1, modes.shape[2]).T
-            spread = np.linalg.inv(
-                np.eye(len(weighted)) + weighted @ modes.reshape(-1, len(weighted))
-            )
-            amounts = spread @ (weighted @ columns.reshape(-1, columns.shape[2]))
-            left = columns - modes @ amounts
-            if not check or attempt == 3:
-                break
-            widening = _mode_widening(amounts, spread)
-            extra = _extra_scatter(left[:, :, 0], weights) if (widening == 1).all() else np.zeros(2)
-            if (widening == 1).all() and not extra.any():
-                break
-            modes, scatter = modes * widening, scatter + extra
-
-        gain = np.vecmat(covariance[:, SHIFT, 1:], weights)
-        corrections = np.vecmat(gain, left)
-        own_mm2 = covariance[:, SHIFT, SHIFT] - np.vecdot(gain, covariance[:, SHIFT, 1:])
-        nuisances = mean[:, 1:] - left[:, :, 0] + scatter * np.matvec(weights, left[:, :, 0])
-        from_modes = np.vecmat(gain, modes) @ linalg.cholesky((spread + spread.T) / 2, lower=True)
-        return _Solution(
-            points=np.column_stack([mean[:, SHIFT] - corrections[:, 0], nuisances]),
-            own_mm=np.sqrt(own_mm2),
-            shared_mm=np.hstack([from_modes, feigned[:, SHIFT] - corrections[:, 1:]]),
-            flight_ns=modes[:, 0, : self.places] @ amounts[: self.places, 0],
-        )
-
-
-def _mode_widening(amounts: Floats, spread: Floats) -> Floats:
-    """Set free the mode whose prior the data contradict most, if they contradict any."""
-    learned = np.maximum(1 - np.diag(spread), 1e-12)
-    z = np.abs(amounts[:, 0]) / np.sqrt(learned + np.sum(amounts[:, 1:] ** 2, axis=1))
-    widening, worst = np.ones(len(z)), np.argmax(z)
-    if z[worst] > CONFLICT_Z:
-        widening[worst] = max(2 * abs(amounts[worst, 0]) / learned[worst], 2.0)
-    return widening
-
-
-def _extra_scatter(left: Floats, weights: Floats) -> Floats:
-    """Variance of phase and blur that the spots show beyond what the calibration allows."""
-    precision = np.diagonal(weights, axis1=1, axis2=2)
-    z2 = np.matvec(weights, left) ** 2 / precision
-    outlier = z2 > 4.5**2
-    excess = np.sum((np.minimum(z2, 4.5**2) - 1) * precision, axis=0)
-    clear = excess > CONFLICT_Z * np.sqrt(2 * np.sum(precision**2, axis=0))
-    # Phase and blur trade against each other, so blame one at a time.
-    clear &= excess / np.linalg.norm(precision, axis=0) >= np.max(
-        excess / np.linalg.norm(precision, axis=0)
-    )
-    outlier &= z2 >= z2.max(axis=1, keepdims=True)
-    return np.asarray(clear * excess / np.sum(precision**2, axis=0) + outlier * z2 / precision)
-
-
-def _next_points(solution: _Solution, deliveries: Sequence[Integers]) -> Floats:
-    """Where to linearise next: near each estimate, but not following its noise, which would bias."""
+def _next_points(solution: Solution, deliveries: Sequence[Integers]) -> Floats:
+    """Where to linearise next: near each estimate. Following its noise would bias it."""
     points = solution.points.copy()
     for rows in deliveries:
         shift_mm, own_mm = points[rows, SHIFT], solution.own_mm[rows]
@@ -256,7 +181,7 @@ def _next_points(solution: _Solution, deliveries: Sequence[Integers]) -> Floats:
 
 
 def _spot_check(evidence: Evidence) -> tuple[float, Flags]:
-    """By what factor the counts are noisier than Poisson's, and the spots that do not fit at all."""
+    """By what factor the counts are noisier than Poisson's, and the spots that do not fit."""
     # One event in a bin that expects far less is no evidence against a spot.
     chi2 = np.sum(evidence.residual**2 / (evidence.variance + 1), axis=1)
     share = np.mean(evidence.variance / (evidence.variance + 1), axis=1)
@@ -299,17 +224,3 @@ def _delivery_check(
                 "Has the detector, the target or the beam changed?"
             )
     return error_mm, doubts
-
-
-def between(
-    low: EnergyCalibration, high: EnergyCalibration, energy_mev: float, error_mm: float
-) -> EnergyCalibration:
-    """A calibration for an energy between two others. Flight times follow a power of the energy."""
-    share = np.log(energy_mev / low.energy_mev) / np.log(high.energy_mev / low.energy_mev)
-    vector = (1 - share) * low.template.to_vector() + share * high.template.to_vector()
-    return replace(
-        low if share < 0.5 else high,
-        energy_mev=energy_mev,
-        template=Template.from_vector(vector),
-        field_error_mm=error_mm,
-    )

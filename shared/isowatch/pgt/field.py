@@ -45,15 +45,15 @@ class FieldShifts:
                 if area.diameter_mm
                 else "all spots"
             )
-            sentences.append(
-                f"Deviating area {number}: {area.range_shift_mm:+.1f} ± {area.uncertainty_mm:.1f} mm, "
-                f"{where}, {energies} MeV."
-            )
-        return [
-            *sentences,
-            f"{'' if self.areas else 'No deviating area. '}At {self.false_alarm_rate * 100:g}% false "
-            f"alarms, a shift of {self.detectable_mm:.1f} mm over 50 mm is found nine times in ten.",
-        ]
+            shift = f"{area.range_shift_mm:+.1f} ± {area.uncertainty_mm:.1f} mm"
+            sentences.append(f"Deviating area {number}: {shift}, {where}, {energies} MeV.")
+        if not self.areas:
+            sentences.append("No deviating area.")
+        sentences.append(
+            f"At {self.false_alarm_rate * 100:g}% false alarms, a shift of "
+            f"{self.detectable_mm:.1f} mm over 50 mm is found nine times in ten."
+        )
+        return sentences
 
 
 def measure_field(

@@ -8,7 +8,7 @@ from scipy import ndimage
 from isowatch.pgt.data import Floats, Shifts, Spots
 
 PIXEL_MM = 1.0
-MARGIN_MM = 6.0
+MARGIN_MM = 5.0
 SIGMAS_MM = (4.0, 6.0, 8.0, 10.0)
 WANTED_NOISE_MM = 1.5
 
@@ -42,7 +42,7 @@ def range_map(spots: Spots, shifts: Shifts) -> RangeMap:
         noise_mm = np.sqrt(summed(weights, sigma_mm / np.sqrt(2))[pixels]) / total[pixels]
         if np.median(noise_mm) <= WANTED_NOISE_MM:
             break
-    covered = ndimage.distance_transform_edt(weights == 0) * PIXEL_MM <= MARGIN_MM
+    covered = ndimage.maximum_filter(weights > 0, 2 * round(MARGIN_MM / PIXEL_MM) + 1)
     shift_mm = summed(weighted, sigma_mm) / np.where(covered, total, np.nan)
     return RangeMap(
         shift_mm, (float(corner_mm[1]), float(corner_mm[0])), sigma_mm, shift_mm[pixels]

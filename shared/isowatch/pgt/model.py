@@ -13,7 +13,7 @@ from isowatch.pgt.regression import SETTLING_SPOTS, Regression, Selection, fit_r
 from isowatch.pgt.spectra import Acquisition
 
 Method = Literal["spectrum"] | Selection
-MIN_SHIFT_SPAN_MM = 2.0
+MIN_SHIFT_SPAN_MM = 3.0
 MAX_SETTLING_SHARE = 0.3
 
 

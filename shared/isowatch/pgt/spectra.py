@@ -79,7 +79,12 @@ def check_period(time_ns: Floats, period_ns: float) -> None:
     counts = np.histogram(time_ns[:: 1 + len(time_ns) // 200_000], 50)[0]
     # Background that stops dead at both ends shows the period over which it was folded.
     folded = min(counts[0], counts[-1]) > max(0.02 * counts.mean(), 0.5 * min(counts[[3, -4]]))
-    if periods < 0.05 or (folded and periods < 20 and abs(periods - round(periods)) > 0.025):
+    in_ps = abs(periods - 1000) < 20
+    if (
+        periods < 0.05
+        or in_ps
+        or (folded and periods < 20 and abs(periods - round(periods)) > 0.025)
+    ):
         raise InputError(
             f"The times span {periods * period_ns:.4g} ns, but the RF period is {period_ns:.4g} "
             f"ns. Is time_ns in ns, and is the RF {1000 / period_ns:g} MHz (pgt fit --rf-mhz)?"

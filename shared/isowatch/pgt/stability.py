@@ -49,6 +49,12 @@ def position_modes(spots: Spots) -> Floats:
     return np.column_stack([x_mm, y_mm, curvature - curvature.mean(axis=0)]) / LIGHT_MM_PER_NS
 
 
+def spreading_modes(spots: Spots) -> Floats:
+    """How a spot off the axis may blur the sum of detectors that stand on different sides."""
+    x_ns, y_ns = spots.x_mm / LIGHT_MM_PER_NS, spots.y_mm / LIGHT_MM_PER_NS
+    return 0.4 * np.column_stack([x_ns**2, x_ns * y_ns, y_ns**2])
+
+
 @dataclass(frozen=True)
 class PhaseTrack:
     """One delivery's phases, measured with the range shifts known."""
@@ -58,7 +64,7 @@ class PhaseTrack:
     variance_ns2: Floats
 
     def smoothed(self, stability: Stability) -> tuple[Floats, float]:
-        """The best estimate of each spot's phase about the delivery's, and the track's log likelihood."""
+        """Each spot's likeliest phase about the delivery's, and the track's log likelihood."""
         slow = [np.ones((len(self.spots), 1)), stability.drift_modes(self.spots.spot)]
         modes = np.hstack([*slow, position_modes(self.spots)])
         jitter = stability.phase_variance(self.spots.spot)

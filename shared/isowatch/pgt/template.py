@@ -139,6 +139,11 @@ def phase_and_blur(phase_ns: Floats, blur_ns2: Floats, period_ns: float) -> Wave
     return delays(phase_ns, period_ns) * np.exp(np.clip(exponent, -50, 50))
 
 
+def node_weights(values: Floats, nodes: Floats) -> Floats:
+    """The matrix that interpolates linearly from the nodes to the values."""
+    return np.column_stack([np.interp(values, nodes, node) for node in np.eye(len(nodes))])
+
+
 def to_waves(counts: Floats) -> Waves:
     """Keep the harmonics that can hold signal. Unlike wider bins, this lets no comb alias."""
     blocks = np.array_split(counts, max(1, len(counts) // 256))

@@ -21,6 +21,7 @@ from isowatch.pgt.template import (
     Template,
     Waves,
     angular_frequencies,
+    node_weights,
     phase_and_blur,
     to_samples,
 )
@@ -83,9 +84,7 @@ class TemplateFit:
         self.nodes_mm = np.unique(shift_mm)
         if len(self.nodes_mm) > MAX_NODES:
             self.nodes_mm = np.linspace(shift_mm.min(), shift_mm.max(), MAX_NODES)
-        self.from_nodes = np.column_stack(
-            [np.interp(shift_mm, self.nodes_mm, node) for node in np.eye(len(self.nodes_mm))]
-        )
+        self.from_nodes = node_weights(shift_mm, self.nodes_mm)
         self.samples = samples
         self.weights = poisson_weights(ndimage.gaussian_filter1d(samples, 3, mode="wrap"))
         # The end of the emission and the split have local minima. Widths and corrections are
@@ -142,7 +141,7 @@ class TemplateFit:
         )
 
     def _prior(self) -> tuple[Floats, Floats]:
-        """Mean and precision. Only the proton's speed and the smoothness of its path inform them."""
+        """Mean and precision, from the proton's speed and the smoothness of its path alone."""
         size = self.blocks["width"].stop
         mean, spread = np.zeros(size), np.full(size, 10.0)
         duration_ns = 1.5 * (self.energy_mev / 162) ** 1.45

@@ -9,7 +9,7 @@ from isowatch.simulate.pgt import Setup, expected_spectra, static_field
 
 @dataclass(frozen=True)
 class Bounds:
-    """The least standard deviation of an unbiased estimate. Yield and background are always free."""
+    """The least standard deviation of an unbiased estimate. Yield and background are free."""
 
     phase_known_mm: float
     as_delivered_mm: float  # phase and bunch width move as the setup has them, through one field

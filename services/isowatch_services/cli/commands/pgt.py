@@ -98,7 +98,8 @@ def fit(
     quality = fit_quality(model, spectra[used])
     if as_json:
         keys = {"method": method, "energies": quality, "missing": missing, "spots": []}
-        return _print_result(out, keys)
+        _print_result(out, keys)
+        return
     click.echo(f"Fitted on {used.sum()} of {len(used)} spots; wrote {out}. On those spots:")
     for row in quality:
         click.echo(
@@ -178,7 +179,8 @@ def predict(
     if as_json:
         patient_id = (result.plan and result.plan.patient_id) or None
         verdict = {"patient_id": patient_id, "status": result.status, "reason": result.reason}
-        return _print_result(model, verdict | details)
+        _print_result(model, verdict | details)
+        return
     if not out:
         shown = table[["field", "spot", "events", "range_shift_mm", "uncertainty_mm", "reason"]]
         click.echo(shown.fillna({"reason": ""}).to_string(index=False, na_rep="-"))
@@ -239,7 +241,9 @@ def simulate(
         planned, weight = plan_spots(ion_beam), ion_beam.weight
         ends_mev = np.floor(ion_beam.energy_mev.min()), np.ceil(ion_beam.energy_mev.max())
         energies = energies or tuple(np.linspace(*ends_mev, 5).round().tolist())
-        scanned = [pgt.planned_field(setup, f"{mm:g}mm", planned, weight, mm) for mm in shifts]
+        scanned = [
+            pgt.planned_field(setup, f"cavity_{mm:g}mm", planned, weight, mm) for mm in shifts
+        ]
     energies = tuple(dict.fromkeys(energies or pgt.PAPER_ENERGIES_MEV))
     if not plan:
         scanned = [
@@ -280,9 +284,12 @@ def paper(repeats: int, plot: Path | None, seed: int, as_json: bool) -> None:
     table = results_table(study)
     if as_json:
         scores = study.scores.reset_index().to_dict("records")
-        return print_json(vars(study) | {"scores": scores, "table": table.to_dict("index")})
+        print_json(vars(study) | {"scores": scores, "table": table.to_dict("index")})
+        return
     click.echo(f"RMSE in mm (R²) at 5,000 events a spot; simulated, mean of {repeats} experiments")
-    click.echo(f"{table.to_string()}\n\nMost often among the first four features:")
+    click.echo(table.to_string())
+    click.echo("The bound is for unbiased estimates. Regressions lean towards the mean shift.")
+    click.echo("\nMost often among the first four features:")
     for model, names in study.first_features.items():
         click.echo(f"  {model}: {', '.join(names)}")
 

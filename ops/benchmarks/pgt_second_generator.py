@@ -128,6 +128,7 @@ CASES = {
     "uncorrected ripple": Toy(ripple=0.03),
     "gap at the entrance": Toy(gap_at=0.03, bunch_ns=0.3),
     "Gaussian peak that widens": Toy(change="moments"),
+    "Gaussian peak, restless width": Toy(change="moments", field_width=0.05, jitter_ns=0.01),
     "jitter of 100 ps": Toy(jitter_ns=0.1, change="range", bunch_ns=0.3, field_width=0.02),
     "restless phase": Toy(drift_ns=0.05, jitter_ns=0.02, settling_ns=0.2),
     "restless width": Toy(field_width=0.08, spot_width=0.03),

@@ -83,7 +83,7 @@ def read_events(
             columns.pop("charge", None)
             columns.pop("clock_s", None)
         for name, values in (columns | {"row": row}).items():
-            parts.setdefault(name, []).append(values[kept])
+            parts.setdefault(str(name), []).append(values[kept])
     if not recorded.any():
         raise InputError(
             f"No event of {path.name} belongs to a listed spot. Its fields are "

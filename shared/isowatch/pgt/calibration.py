@@ -7,7 +7,8 @@ import numpy as np
 from scipy import linalg
 
 from isowatch.errors import InputError
-from isowatch.pgt.data import Floats, Spectra, groups
+from isowatch.pgt.areas import mean_shift
+from isowatch.pgt.data import Floats, Shifts, Spectra, groups
 from isowatch.pgt.estimator import (
     Calibration,
     EnergyCalibration,
@@ -88,11 +89,6 @@ class _Energy:
         self.fit.refine(("phase", "width", "shape", "response"), rounds=2)
         if self.fit.misfit_per_event() > MAX_MISFIT_PER_EVENT:
             raise self._no_peak()
-        if not 0 < self.fit.template.delay_ns_per_mm < MAX_DELAY_NS_PER_MM:
-            raise InputError(
-                f"At {self.energy_mev:g} MeV the peak does not move with range_shift_mm as protons "
-                "would move it. Are the shifts in mm, and is a positive one deeper?"
-            )
         self._measure_spots()
 
     def line_up(self, stability: Stability) -> None:
@@ -105,6 +101,11 @@ class _Energy:
     def finish(self, stability: Stability) -> EnergyCalibration:
         self.fit.scatter["width"] = stability.field_width
         self.fit.refine(("phase",), rounds=1)
+        if not 0 < self.fit.template.delay_ns_per_mm < MAX_DELAY_NS_PER_MM:
+            raise InputError(
+                f"At {self.energy_mev:g} MeV the peak does not move with range_shift_mm as protons "
+                "would move it. Are the shifts in mm, and is a positive one deeper?"
+            )
         limits_mm = float(self.shift_mm.min()), float(self.shift_mm.max())
         errors = self._template_errors(error_nodes_mm(limits_mm)).tolist()
         calibration = EnergyCalibration(
@@ -114,12 +115,17 @@ class _Energy:
             float(self.spectra.events.sum()),
             [[tuple(node) for node in error] for error in errors],
         )
-        left = []
-        for error_mm, own_mm in _errors_by_field(self.spectra, calibration, stability):
-            left.append(_about_their_mean(error_mm, own_mm**2))
-        if sum(part.shape[1] for part in left) < len(self.shift_mm) / 2:
+        errors_by_field = list(_errors_by_field(self.spectra, calibration, stability))
+        if sum(len(field.shift_mm) for field in errors_by_field) < len(self.shift_mm) / 2:
             raise self._no_peak()
-        return replace(calibration, spot_error_mm=_excess_scatter(*np.hstack(left)))
+        left = [_about_their_mean(field.shift_mm, field.own_mm**2) for field in errors_by_field]
+        # A template that misses its own fields by more than it admits will miss new ones too.
+        mean_mm, stated_mm = np.transpose([mean_shift(field) for field in errors_by_field])
+        return replace(
+            calibration,
+            spot_error_mm=_excess_scatter(*np.hstack(left)),
+            field_error_mm=float(np.sqrt(max(np.mean(mean_mm**2 - 2 * stated_mm**2), 0))),
+        )
 
     def _no_peak(self) -> InputError:
         return InputError(
@@ -200,18 +206,21 @@ def _excess_scatter(residuals: Floats, variances: Floats) -> float:
 
 def _errors_by_field(
     spectra: Spectra, calibration: EnergyCalibration, stability: Stability
-) -> Iterable[tuple[Floats, Floats]]:
+) -> Iterable[Shifts]:
+    """Estimate less truth, of the fields and spots that get a number."""
     for rows in groups(spectra.spots.field):
         shifts = estimate_shifts(spectra[rows], calibration, stability)
         error_mm = shifts.shift_mm - spectra.spots.range_shift_mm[rows]
-        yield error_mm[np.isfinite(error_mm)], shifts.own_mm[np.isfinite(error_mm)]
+        if len(numbered := np.flatnonzero(np.isfinite(error_mm))):
+            yield replace(shifts, shift_mm=error_mm)[numbered]
 
 
 def _field_error_mm(
     spectra: Spectra, calibration: EnergyCalibration, stability: Stability
 ) -> float:
     means_mm = [
-        error_mm.mean() if len(error_mm) else np.inf
-        for error_mm, _ in _errors_by_field(spectra, calibration, stability)
+        field.shift_mm.mean() for field in _errors_by_field(spectra, calibration, stability)
     ]
+    if len(means_mm) < len(groups(spectra.spots.field)):
+        return np.inf
     return float(np.sqrt(np.mean(np.square(means_mm))))

@@ -156,9 +156,8 @@ class Shifts:
         return np.asarray(np.sqrt(self.own_mm**2 + self.shared_mm.power(2).sum(axis=1)))
 
     def __getitem__(self, rows: Integers) -> "Shifts":
-        arrays = (self.shift_mm, self.own_mm, self.shared_mm, self.reasons)
-        shift_mm, own_mm, shared_mm, reasons = (array[rows] for array in arrays)
-        return Shifts(shift_mm, own_mm, shared_mm, reasons, self.doubts)
+        numbers = self.shift_mm[rows], self.own_mm[rows], self.shared_mm[rows]
+        return Shifts(*numbers, self.reasons[rows], self.doubts)
 
 
 def groups(labels: NDArray[Any]) -> list[Integers]:

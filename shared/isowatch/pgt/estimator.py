@@ -48,7 +48,7 @@ class EnergyCalibration:
     # standard deviation of each independent error, at `error_nodes_mm`.
     errors: list[list[tuple[float, float, float]]]
     spot_error_mm: float = 0.0  # scatter that the calibration showed beyond counting
-    field_error_mm: float = 0.0  # of a template that is interpolated between energies
+    field_error_mm: float = 0.0  # the same for whole fields, and that of interpolating in energy
 
     def __post_init__(self) -> None:
         if {len(error) for error in self.errors} != {ERROR_NODES} or self.events <= 0:
@@ -105,7 +105,7 @@ def between(
         low if share < 0.5 else high,
         energy_mev=energy_mev,
         template=Template.from_vector(vector),
-        field_error_mm=error_mm,
+        field_error_mm=float(np.hypot(error_mm, max(low.field_error_mm, high.field_error_mm))),
     )
 
 
@@ -121,7 +121,8 @@ def estimate_shifts(
     waves = to_waves(spectra.counts)
     samples = to_samples(waves)
     deliveries = groups(spectra.spots.field)
-    points, levels = np.empty((len(waves), 3)), np.empty((len(waves), 2))
+    points: Floats = np.empty((len(waves), 3))
+    levels: Floats = np.empty((len(waves), 2))
     for rows in deliveries:
         points[rows], shares = likelihood.start(waves[rows].sum(axis=0))
         levels[rows] = np.outer(waves[rows, 0].real, shares)

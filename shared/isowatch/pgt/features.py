@@ -113,7 +113,9 @@ class _Deviations:
         centre_ns = moment / count if centre_ns is None else centre_ns
         split = np.clip(np.searchsorted(self.time_ns, centre_ns), first, last + 1)
         count_below, moment_below = self._below(split) - start
-        return np.asarray(moment - 2 * moment_below - centre_ns * (count - 2 * count_below)) / count
+        return np.asarray(
+            (moment - 2 * moment_below - centre_ns * (count - 2 * count_below)) / count
+        )
 
     def _below(self, stop: Integers) -> Floats:
         """Each spot's counts, and counts × time, in the bins before its `stop`."""

@@ -94,7 +94,9 @@ class Likelihood:
     def _interpolated(table: Waves, shift_mm: Floats) -> Waves:
         place = np.interp(shift_mm, SHIFT_GRID_MM, np.arange(len(SHIFT_GRID_MM)))
         below = np.minimum(place.astype(int), len(SHIFT_GRID_MM) - 2)
-        return table[below] + (place - below)[:, None] * (table[below + 1] - table[below])
+        return np.asarray(
+            table[below] + (place - below)[:, None] * (table[below + 1] - table[below])
+        )
 
 
 def poisson_weights(expected: Floats) -> Floats:

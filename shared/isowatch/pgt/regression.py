@@ -37,7 +37,9 @@ class Regression:
 
     def apply(self, table: Floats) -> Floats:
         columns = [FEATURE_NAMES.index(name) for name in self.coefficients]
-        return self.intercept_mm + table[:, columns] @ np.array(list(self.coefficients.values()))
+        return np.asarray(
+            self.intercept_mm + table[:, columns] @ np.array(list(self.coefficients.values()))
+        )
 
     def estimate(self, spectra: Spectra) -> Shifts:
         shift_mm = self.apply(feature_table(spectra))
@@ -57,7 +59,7 @@ def feature_table(spectra: Spectra) -> Floats:
 
 def fit_regression(spectra: Spectra, selection: Selection, feature_count: int) -> Regression:
     table = feature_table(spectra)
-    defined = np.isfinite(table).all(axis=1)
+    defined = np.flatnonzero(np.isfinite(table).all(axis=1))
     table, spectra = table[defined], spectra[defined]
     if len(table) < MIN_SPOTS:
         raise InputError(f"A regression needs {MIN_SPOTS} usable spots, not {len(table)}.")

@@ -46,13 +46,15 @@ def position_modes(spots: Spots) -> Floats:
     """How a spot's place may change its gammas' flight time, wherever the detector stands."""
     x_mm, y_mm = spots.x_mm - spots.x_mm.mean(), spots.y_mm - spots.y_mm.mean()
     curvature = np.column_stack([x_mm**2, x_mm * y_mm, y_mm**2]) / (2 * NEAREST_DETECTOR_MM)
-    return np.column_stack([x_mm, y_mm, curvature - curvature.mean(axis=0)]) / LIGHT_MM_PER_NS
+    return np.asarray(
+        np.column_stack([x_mm, y_mm, curvature - curvature.mean(axis=0)]) / LIGHT_MM_PER_NS
+    )
 
 
 def spreading_modes(spots: Spots) -> Floats:
     """How a spot off the axis may blur the sum of detectors that stand on different sides."""
     x_ns, y_ns = spots.x_mm / LIGHT_MM_PER_NS, spots.y_mm / LIGHT_MM_PER_NS
-    return 0.4 * np.column_stack([x_ns**2, x_ns * y_ns, y_ns**2])
+    return np.asarray(0.4 * np.column_stack([x_ns**2, x_ns * y_ns, y_ns**2]))
 
 
 @dataclass(frozen=True)

@@ -136,7 +136,7 @@ def delays(time_ns: Floats, period_ns: float) -> Waves:
 def phase_and_blur(phase_ns: Floats, blur_ns2: Floats, period_ns: float) -> Waves:
     """The factors for a delay, and for a change in the bunch's variance."""
     exponent = np.outer(blur_ns2, -(angular_frequencies(period_ns) ** 2) / 2)
-    return delays(phase_ns, period_ns) * np.exp(np.clip(exponent, -50, 50))
+    return np.asarray(delays(phase_ns, period_ns) * np.exp(np.clip(exponent, -50, 50)))
 
 
 def node_weights(values: Floats, nodes: Floats) -> Floats:
@@ -147,10 +147,11 @@ def node_weights(values: Floats, nodes: Floats) -> Floats:
 def to_waves(counts: Floats) -> Waves:
     """Keep the harmonics that can hold signal. Unlike wider bins, this lets no comb alias."""
     blocks = np.array_split(counts, max(1, len(counts) // 256))
-    return np.concatenate(
-        [np.fft.rfft(block)[:, :HARMONICS].astype(complex) for block in blocks]
-    ) * (
-        np.exp(-1j * np.pi * np.arange(HARMONICS) / BINS)  # a bin's counts lie at its middle
+    return np.asarray(
+        np.concatenate([np.fft.rfft(block)[:, :HARMONICS].astype(complex) for block in blocks])
+        * (
+            np.exp(-1j * np.pi * np.arange(HARMONICS) / BINS)  # a bin's counts lie at its middle
+        )
     )
 
 

@@ -80,23 +80,22 @@ class TemplateFit:
             "shape": SHAPE,
             "response": RESPONSE,
         }
-        self.scatter = {"phase": 3.0, "width": 1e-4, "shape": 5e-4, "response": 2e-5}
+        self.scatter = {"phase": 3.0, "width": 0.03, "shape": 5e-4, "response": 2e-5}
         self.nodes_mm = np.unique(shift_mm)
         if len(self.nodes_mm) > MAX_NODES:
             self.nodes_mm = np.linspace(shift_mm.min(), shift_mm.max(), MAX_NODES)
         self.from_nodes = node_weights(shift_mm, self.nodes_mm)
         self.samples = samples
         self.weights = poisson_weights(ndimage.gaussian_filter1d(samples, 3, mode="wrap"))
-        # The end of the emission and the split have local minima. Widths and corrections are
-        # held tight meanwhile, or they would hide a wrong one.
-        guesses = product((0.9, 1.2, 1.6), (0.3, 0.55, 0.8))
+        # The end of the emission and the split have local minima. The corrections are held
+        # tight meanwhile, or they would hide a wrong one.
+        guesses = product((0.8, 1.1, 1.5), (0.08, 0.35, 0.6, 0.85))
         starts = sorted(
             (self._descend(self._first_guess(*guess), 8) for guess in guesses), key=self._cost
         )
         self.unknowns = min((self._descend(start, 25) for start in starts[:3]), key=self._cost)
-        self.scatter["width"] = 0.05
         self.scatter |= {name: SCATTER_PRIORS[name].typical for name in ("shape", "response")}
-        self.covariance = np.empty((0, 0))
+        self.covariance: Floats = np.empty((0, 0))
 
     @property
     def template(self) -> Template:

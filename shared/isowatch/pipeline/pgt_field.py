@@ -1,7 +1,7 @@
 """Prompt gamma timing from tables to a result, for the command line and the node alike."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Literal
 
@@ -73,7 +73,15 @@ class TimingResult:
         return None if matrix is None else (matrix @ [area.x_mm, area.y_mm, 0, 1])[:3].tolist()
 
     def _field_keys(self, field: FieldShifts) -> dict[str, Any]:
-        areas = [asdict(area) | {"patient_mm": self.patient_mm(area)} for area in field.areas]
+        areas = [
+            vars(area)
+            | {
+                "energies_mev": list(area.energies_mev),
+                "spots": list(area.spots),
+                "patient_mm": self.patient_mm(area),
+            }
+            for area in field.areas
+        ]
         return {
             "field": field.name,
             "reference": field.reference,
@@ -81,9 +89,7 @@ class TimingResult:
             "reason": " ".join(field.doubts) or None,
             "mean_shift_mm": field.mean_shift_mm,
             "mean_uncertainty_mm": field.mean_uncertainty_mm,
-            "areas": [
-                area | {k: list(area[k]) for k in ("spots", "energies_mev")} for area in areas
-            ],
+            "areas": areas,
             "false_alarm_rate": field.false_alarm_rate,
             "detectable_mm": field.detectable_mm,
         }

@@ -13,6 +13,7 @@ PUBLIC_DATA = programs.REPOSITORY.parent / "shared" / "data"
 # A developer's own node must stay out of reach.
 for name in [name for name in os.environ if name.upper().startswith("ISOWATCH_")]:
     del os.environ[name]
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # each service would compile every library anew
 
 
 @pytest.fixture(scope="session")

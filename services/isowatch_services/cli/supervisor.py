@@ -23,7 +23,6 @@ from isowatch_services.core.node import Node
 from isowatch_services.core.settings import Settings
 from isowatch_services.core.tables import Heartbeat
 
-CANNOT_START = 78  # EX_CONFIG
 HUNG_AFTER_S = 120
 GRACE_S = 5
 POLL_S = 0.5
@@ -47,7 +46,7 @@ def _run_child(name: str, settings: Settings) -> None:
         run_service(name, settings)
     except InputError as error:
         log.error("%s", error)
-        sys.exit(CANNOT_START)
+        sys.exit(1)
     except Exception:
         log.exception("The service has crashed.")
         sys.exit(1)
@@ -83,7 +82,7 @@ class Supervisor:
         with suppress(SQLAlchemyError):  # without the database, silence proves nothing
             self._kill_the_silent()
         for name, process in self._processes.items():
-            if process.exitcode == CANNOT_START and not self.is_ready:
+            if process.exitcode == 1 and not self.is_ready:
                 raise InputError(f"The {name} service cannot start; the cause stands above.")
             if process.exitcode is not None:
                 log.warning(

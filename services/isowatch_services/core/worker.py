@@ -19,7 +19,10 @@ log = logging.getLogger(__name__)
 
 
 def run_worker(node: Node, queue: str, work: Work) -> None:
-    node.celery.task(name=TASK)(lambda job_id: run_job(node, job_id, work))
+    def task(job_id: int) -> None:
+        run_job(node, job_id, work)
+
+    node.celery.task(name=TASK)(task)
     # Solo, since analyses scale by process and a forked ONNX Runtime can hang.
     worker = node.celery.Worker(
         hostname=f"{queue}-{os.getpid()}@{socket.gethostname()}",

@@ -71,6 +71,19 @@ def test_spectra_unlike_the_calibrations_are_never_trusted(model, rng):
     assert "detectors" in model.estimate(replace(spectra, detectors=("a", "b"))).doubts[0]
 
 
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("bins", [[0], [3, 1000], range(0, 2048, 256), range(1500)])
+def test_a_stuck_digitisers_spot_gets_no_number_and_spoils_no_other(model, rng, bins):
+    spectra = delivered(rng, 10, spots=30)
+    spectra.counts[20] = 0
+    spectra.counts[20, bins] = 6000 // len(bins)
+
+    found, alone = model.estimate(spectra), model.estimate(spectra[np.array([20])])
+
+    assert np.isnan([found.shift_mm[20], alone.shift_mm[0]]).all()
+    assert np.delete(found.shift_mm, 20).mean() == pytest.approx(10, abs=2)
+
+
 def test_three_energies_cover_those_between_them_and_no_others(rng):
     fields = calibration_fields((190.0, 205.0, 220.0), (0, 10, 20), spots=40)
     model, _ = fit_model(

@@ -83,6 +83,9 @@ class _Energy:
         events = self.spectra.events
         shift_mm = np.array([np.average(self.shift_mm[r], weights=events[r]) for r in self.pools])
         samples = self._pooled(np.zeros(len(events)))
+        # Noise alone gives the first harmonic a power of 1.
+        if np.mean(np.abs(np.fft.rfft(samples)[:, 1]) ** 2 / samples.sum(axis=1)) < 10:
+            raise self._no_peak()
         self.fit = TemplateFit(
             samples, self.pool_field, shift_mm.round(6), self.energy_mev, self.period_ns
         )

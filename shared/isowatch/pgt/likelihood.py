@@ -101,4 +101,4 @@ class Likelihood:
 
 def poisson_weights(expected: Floats) -> Floats:
     """The floor keeps a stray event in an empty part of the period from ruling a fit."""
-    return np.asarray(1 / np.maximum(expected, 0.01 * expected.max(axis=-1, keepdims=True)))
+    return np.asarray(1 / np.maximum(expected, 0.01 * np.abs(expected).max(axis=-1, keepdims=True)))

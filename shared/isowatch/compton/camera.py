@@ -10,7 +10,9 @@ from typing import Annotated, NamedTuple, Self
 
 import numpy as np
 from numpy.typing import NDArray
-from pydantic import BaseModel, ConfigDict, Field, model_validator
+from pydantic import Field, model_validator
+
+from isowatch.formats.toml_files import Section
 
 MAX_VOXELS = 50_000_000
 
@@ -18,10 +20,6 @@ Position = Annotated[float, Field(ge=-5000, le=5000)]
 Length = Annotated[float, Field(ge=0.05, le=500)]
 Count = Annotated[int, Field(ge=1, le=4096)]
 Centres = Annotated[tuple[Position, ...], Field(min_length=1, max_length=64)]
-
-
-class Section(BaseModel):
-    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
 
 
 class Faces(NamedTuple):
@@ -43,7 +41,8 @@ class Crystals(Section):
     )
     width_mm: Length = 20
     pixel_mm: Length = 2
-    per_module_side: Count = 2
+    per_module_side: Count = 2  # hits are joined into events within a module
+    layers_per_module: Count = 1
 
     @property
     def faces(self) -> Faces:
@@ -82,6 +81,7 @@ class Beam(Section):
     x_mm: Position = 0
     y_mm: Position = 0
     entrance_z_mm: Position = 150  # ranges are depths from here
+    entrance_uncertainty_mm: float = Field(30, ge=0.1, le=500)
 
 
 class Grid(Section):
@@ -93,6 +93,13 @@ class Grid(Section):
     def origin_mm(self) -> NDArray[np.float64]:
         """The centre of the first voxel."""
         return np.array(self.centre_mm) - (np.array(self.voxels) - 1) / 2 * self.spacing_mm
+
+    @property
+    def index_to_mm(self) -> NDArray[np.float64]:
+        """The 4×4 matrix from a voxel's indices to its centre."""
+        matrix = np.diag([*self.spacing_mm, 1.0])
+        matrix[:3, 3] = self.origin_mm
+        return matrix
 
     def centres_mm(self, axis: int) -> NDArray[np.float64]:
         steps = np.arange(self.voxels[axis], dtype=np.float64)
@@ -121,6 +128,7 @@ class Reconstruction(Section):
 class Room(Section):
     """The camera frame's origin and axes in the room's frame (IEC 61217 fixed)."""
 
+    turns_with_gantry: bool = False  # they are then given for gantry angle 0
     origin_mm: tuple[Position, Position, Position] = (0, 0, 0)
     x_axis: tuple[float, float, float] = (1, 0, 0)
     z_axis: tuple[float, float, float] = (0, 0, 1)
@@ -130,6 +138,16 @@ class Room(Section):
         """Its columns are the camera's axes."""
         axes = [self.x_axis, np.cross(self.z_axis, self.x_axis), self.z_axis]
         return np.array(axes, dtype=np.float64).T
+
+    def camera_to_gantry(self, gantry_deg: float) -> NDArray[np.float64]:
+        """The 4×4 matrix to IEC GANTRY, whose z points at the beam's source."""
+        angle = 0 if self.turns_with_gantry else np.radians(gantry_deg)
+        cosine, sine = np.cos(angle), np.sin(angle)
+        back = np.array([(cosine, 0, -sine), (0, 1, 0), (sine, 0, cosine)])
+        left, _, right = np.linalg.svd(self.rotation)  # typed axes are square only to rounding
+        matrix = np.eye(4)
+        matrix[:3] = back @ np.column_stack([left @ right, self.origin_mm])
+        return matrix
 
     @model_validator(mode="after")
     def _axes_are_square(self) -> Self:
@@ -145,7 +163,7 @@ class Camera(Section):
     beam: Beam = Beam()
     grid: Grid = Grid()
     reconstruction: Reconstruction = Reconstruction()
-    room: Room = Room()
+    room: Room | None = None
 
     @model_validator(mode="after")
     def _beam_passes_above(self) -> Self:

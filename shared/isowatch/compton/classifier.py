@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from isowatch.compton.camera import Camera
 from isowatch.compton.events import CLASSES, FIRST_DOUBLE, Floats, Hits, is_double
 from isowatch.compton.features import FEATURES, ordering_features
+from isowatch.compton.guesses import GUESS_FEATURES
 from isowatch.compton.sensitivity import locate_source_mm
 from isowatch.errors import InputError
 from isowatch.models import StoredModel
@@ -18,7 +19,7 @@ EVENTS_AT_ONCE = 256  # so that the network's layers stay in the processor's cac
 PRIOR_EVENTS = 100  # how strongly a short table is taken to be balanced
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Multiplicity:
     """Triples or doubles: their network, and the kind that each of their classes belongs to."""
 
@@ -73,10 +74,14 @@ def softmax(scores: Floats) -> Floats:
     return np.asarray(weights / weights.sum(axis=1, keepdims=True))
 
 
+def check_model(model: StoredModel) -> None:
+    if model.description.get("features") != [FEATURES, GUESS_FEATURES]:
+        raise InputError(f"{model.path} was made for another version of isowatch. Train again.")
+
+
 class Classifier:
     def __init__(self, model: StoredModel, camera: Camera) -> None:
-        if model.description.get("features") != FEATURES:
-            raise InputError(f"{model.path} was made for another version of isowatch. Train again.")
+        check_model(model)
         self._camera = camera
         self._own_style = model.description.get("style")
         self._networks = {m.name: model.onnx_session(f"{m.name}.onnx") for m in MULTIPLICITIES}

@@ -30,6 +30,14 @@ class Cones:
     def __len__(self) -> int:
         return len(self.weight)
 
+    @classmethod
+    def joined(cls, parts: list["Cones"]) -> "Cones":
+        apex_mm, axis, cosine, weight = (
+            np.concatenate([getattr(part, name) for part in parts])
+            for name in ("apex_mm", "axis", "cosine", "weight")
+        )
+        return cls(apex_mm, axis, cosine, weight, sum(part.impossible for part in parts))
+
     def with_shuffled_angles(self, rng: Generator) -> "Cones":
         """Cones that no longer point at the source: they draw the background alone."""
         return replace(self, cosine=rng.permutation(self.cosine))

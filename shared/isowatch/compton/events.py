@@ -36,7 +36,8 @@ CLASS_RELATED_HITS = np.array([len(name.replace("4", "")) for name in CLASSES])
 
 MAX_DEPOSIT_MEV = 20.0  # no nucleus in tissue gives a gamma near this
 FACE_TOLERANCE_MM = 2.0  # position blur can put a hit this far outside its crystal
-SPLIT_MM = 0.6  # closer hits are one deposit that two pixels shared
+SPLIT_MM = 0.6  # closer hits at one depth are one deposit that two pixels shared
+SAME_DEPTH_MM = 0.002
 TRACK_MM = 2.5  # closer hits are mostly one electron's track, and too close to aim a cone
 
 
@@ -69,7 +70,8 @@ def separations_mm(hits: Hits) -> Floats:
 
 
 def has_split_deposit(hits: Hits) -> NDArray[np.bool_]:
-    return _in_any_slot(separations_mm(hits) < SPLIT_MM)
+    same_depth = np.abs(hits[:, [1, 0, 0], 2] - hits[:, [2, 2, 1], 2]) < SAME_DEPTH_MM
+    return _in_any_slot(same_depth & (separations_mm(hits) < SPLIT_MM))
 
 
 def reordered(hits: Hits, slots: NDArray[np.int64]) -> Hits:

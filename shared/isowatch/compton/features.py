@@ -14,6 +14,7 @@ from numpy.typing import NDArray
 from isowatch.compton.camera import Camera, Faces
 from isowatch.compton.events import (
     DOUBLE_ORDERINGS,
+    SAME_DEPTH_MM,
     SPLIT_MM,
     TRIPLE_ORDERINGS,
     Floats,
@@ -22,7 +23,7 @@ from isowatch.compton.events import (
 )
 from isowatch.compton.kinematics import ELECTRON_MEV, incoming_energy_mev, scatter_cosine
 
-PER_HIT, PER_PAIR, PER_PATH = 5, 4, 37
+PER_HIT, PER_PAIR, PER_PATH = 7, 4, 47
 FEATURES = 3 * PER_HIT + 3 * PER_PAIR + PER_PATH
 LINES_MEV = (ELECTRON_MEV, 0.718, 2.22, 4.44)
 SOURCE_HALF_LENGTH_MM = 70.0
@@ -41,8 +42,14 @@ def ordering_features(hits: Hits, camera: Camera, source_z_mm: float | Floats) -
     sources_mm[:, :2] = camera.beam.x_mm, camera.beam.y_mm
     sources_mm[:, 2] = source_z_mm
     features = np.zeros((len(hits), len(orderings), FEATURES), dtype=np.float32)
-    _fill(features, hits, 2 if doubles else 3, orderings, sources_mm, camera.crystals.faces)
+    faces, pixel_mm = camera.crystals.faces, float(camera.crystals.pixel_mm)
+    _fill(features, hits, 2 if doubles else 3, orderings, sources_mm, faces, pixel_mm)
     return features
+
+
+@compiled
+def log(value: float) -> float:
+    return math.log(np.float32(value))  # in single precision, which is twice as fast
 
 
 @compiled
@@ -73,6 +80,7 @@ def _fill(
     orderings: NDArray[np.int64],
     sources_mm: NDArray[np.float64],
     faces: Faces,
+    pixel_mm: float,
 ) -> None:
     mev, at = np.zeros(3), np.zeros((3, 3))
     crystal = np.zeros(3, dtype=np.int64)
@@ -87,7 +95,8 @@ def _fill(
                 squared = 0.0
                 for axis in range(1, 4):
                     squared += (hits[event, a, axis] - hits[event, b, axis]) ** 2
-                if squared < SPLIT_MM**2:
+                same_depth = abs(hits[event, a, 2] - hits[event, b, 2]) < SAME_DEPTH_MM
+                if same_depth and squared < SPLIT_MM**2:
                     shared += 1
                     x, y, z = x + hits[event, b, 1], y + hits[event, b, 2], z + hits[event, b, 3]
             at[a, 0], at[a, 1], at[a, 2] = x / shared, y / shared, z / shared
@@ -96,18 +105,21 @@ def _fill(
             layer, below_mm, above_mm = place_in_crystal(faces.y_mm, at[a, 1])
             row, behind_mm, ahead_mm = place_in_crystal(faces.z_mm, at[a, 2])
             crystal[a] = (layer * 128 + column) * 128 + row
-            of_hit[a, 0] = math.log(np.float32(mev[a])) + 1
+            of_hit[a, 0] = log(mev[a]) + 1
             of_hit[a, 1] = near(mev[a] - ELECTRON_MEV, 0.006)
             of_hit[a, 2] = above_mm / 5 - 1
             of_hit[a, 3] = 2 * squashed(below_mm, 2.0) - 1
             of_hit[a, 4] = 2 * squashed(min(left_mm, right_mm, behind_mm, ahead_mm), 2.0) - 1
+            across = min(abs(left_mm / pixel_mm % 1 - 0.5), abs(behind_mm / pixel_mm % 1 - 0.5))
+            of_hit[a, 5] = near(across, 0.04)  # at a pixel's border a large deposit would split
             from_source_mm[a] = _direction(sources_mm, event, at, a, arriving[a])
+            of_hit[a, 6] = 2 * abs(arriving[a, 2])
         for a in range(count):
             for b in range(a):
                 mm = apart_mm[a, b] = apart_mm[b, a] = _direction(at, a, at, b, along[a, b])
                 for axis in range(3):
                     along[b, a, axis] = -along[a, b, axis]
-                of_pair[a, b, 0] = of_pair[b, a, 0] = math.log(np.float32(mm + 0.3)) - 2
+                of_pair[a, b, 0] = of_pair[b, a, 0] = log(mm + 0.3) - 2
                 of_pair[a, b, 1] = of_pair[b, a, 1] = mm / 15
                 of_pair[a, b, 2] = of_pair[b, a, 2] = crystal[a] != crystal[b]
                 of_pair[a, b, 3], of_pair[b, a, 3] = along[a, b, 1], along[b, a, 1]
@@ -126,11 +138,11 @@ def _fill(
             # The path as physics sees it: the halves of a split deposit are one interaction.
             e1, e2, e3 = mev[a], mev[b], mev[c]
             if count == 3:
-                if apart_mm[a, b] < SPLIT_MM:
+                if apart_mm[a, b] < SAME_DEPTH_MM:
                     e1, e2, e3, b = e1 + e2, e3, 0.0, c
-                elif apart_mm[a, c] < SPLIT_MM:
+                elif apart_mm[a, c] < SAME_DEPTH_MM:
                     e1, e3 = e1 + e3, 0.0
-                elif apart_mm[b, c] < SPLIT_MM:
+                elif apart_mm[b, c] < SAME_DEPTH_MM:
                     e2, e3 = e2 + e3, 0.0
             cosine = second_cosine = 0.0
             for axis in range(3):
@@ -140,6 +152,7 @@ def _fill(
             leeway = 0.04 + abs(slope) * SOURCE_HALF_LENGTH_MM
             path = out[FEATURES - PER_PATH :]
             _describe_path(path, e1, e2, e3, cosine, leeway, second_cosine)
+            path[-3] = along[a, b, 0] ** 2 + along[a, b, 2] ** 2 < (1.5 / apart_mm[a, b]) ** 2
             path[-2] = mev[a] + mev[orderings[ordering, 1]] < ELECTRON_MEV + 0.003
             path[-1] = near(mev[a] + mev[orderings[ordering, 1]] - ELECTRON_MEV, 0.004)
 
@@ -169,9 +182,9 @@ def _describe_path(
     pair_mev, total_mev = e1 + e2, e1 + e2 + e3
     needed_mev = incoming_energy_mev(e1, cosine)
     out[0], out[1] = cosine, 5 * leeway - 1
-    out[2] = math.log(np.float32(needed_mev))
-    out[3] = math.log(np.float32(needed_mev - e1 + 1e-6) / np.float32(e2))
-    out[4], out[5] = math.log(np.float32(pair_mev)), math.log(np.float32(total_mev))
+    out[2] = log(needed_mev)
+    out[3] = log((needed_mev - e1 + 1e-6) / e2)
+    out[4], out[5] = log(pair_mev), log(total_mev)
     out[6] = total_mev / 2 - 1
     out[7], out[8] = near(total_mev - ELECTRON_MEV, 0.003), near(total_mev - 0.5, 0.015)
     out[9], out[10] = near(pair_mev - ELECTRON_MEV, 0.003), near(pair_mev - 0.5, 0.015)
@@ -189,18 +202,26 @@ def _describe_path(
         out[22] = squashed(scatter_cosine(needed_mev - e1, e2) + 1, 1.0)
     else:
         out[22] = -1
+    # Whether each deposit could be the rest of a gamma that the one before it scattered.
+    out[35] = squashed(scatter_cosine(pair_mev, e1) + 1, 0.1)
+    out[36] = squashed(scatter_cosine(total_mev, e1) + 1, 0.1)
+    out[37] = log(e1 / e2)
+    out[42], out[43] = near(pair_mev - ELECTRON_MEV, 3e-4), near(total_mev - ELECTRON_MEV, 3e-4)
     if e3 == 0:
         return
 
     out[23], out[24] = 1, second_cosine
     miss = scatter_cosine(e2 + e3, e2) - second_cosine
     out[25], out[26], out[27] = squashed(miss, 0.3), near(miss, 0.04), near(miss, 0.15)
+    out[38], out[39] = near(miss, 0.006), log(abs(miss) + 1e-3) / 3
+    out[40] = squashed(miss + second_cosine + 1, 0.1)
+    out[41] = log(e2 + e3) + 1
     onward_mev = incoming_energy_mev(e2, second_cosine)
     out[28] = squashed((onward_mev - e2) / e3 - 1, 1.0)
     miss = scatter_cosine(e1 + onward_mev, e1) - cosine
     out[29], out[30] = squashed(miss, 0.3), near(miss, leeway)
     out[31] = near(e1 + onward_mev - ELECTRON_MEV, 0.025)
-    out[32] = math.log(np.float32(e1 + onward_mev))
+    out[32] = log(e1 + onward_mev)
     out[33] = near(e1 + onward_mev - 4.44, 0.1) + near(e1 + onward_mev - 2.22, 0.08)
     if pair_mev < ELECTRON_MEV:
         out[34] = near(scatter_cosine(ELECTRON_MEV - e1, e2) - second_cosine, 0.1)

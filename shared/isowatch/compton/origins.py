@@ -1,99 +1,113 @@
-"""Where along the beam each event's gamma was born, as a mixture of shapes.
+"""What each event says about where along the beam its gamma was born.
 
-A sharp shape sits on each crossing of a cone with the beam's axis. Broad shapes, which fan out from
-the event, hold what its direction says even when no cone is right. A small network gives the
-weights and widths. It cannot tell where along the beam it looks, so it can neither move an edge
-nor draw one.
+A small network weighs the cones that an event could stand for against the chance that none is
+right, and says how blurred each is. It cannot tell where along the beam it looks, so it can neither
+move an edge nor draw one.
 """
 
-from dataclasses import dataclass, fields
+import math
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+from numba import njit
 from numpy.typing import NDArray
-from scipy.special import comb, expit
 
 from isowatch.compton.camera import Camera
-from isowatch.compton.crossings import find_crossings
-from isowatch.compton.events import Floats, Hits, merge_deposits
-from isowatch.compton.sensitivity import standoff_mm
+from isowatch.compton.events import Floats, Hits
+from isowatch.compton.guesses import guess_cones
+from isowatch.compton.sensitivity import relative_counts, standoff_mm
 
-BROAD_SHAPES = 8
-SHARP_SHAPES = 2  # an event keeps its heaviest
-NARROWEST_MM, WIDEST_MM = 4.0, 64.0
-LOG_WEIGHT_LIMIT = 25.0
+POINTS = 96
+REACH = 1.6  # standoffs along the beam, either way
 EVENTS_AT_ONCE = 1024
+LEAST_CONTRAST = 0.2  # events that say less are not worth their time
+BLUR_SCALES = (0.6, 1.5)
 
 
 @dataclass(frozen=True)
 class Origins:
-    """One row for each event that has a crossing."""
+    """The chance of each event if one gamma was born at each of `along_mm` from its crystal row.
 
-    hits_z_mm: Floats  # the lowest, the middle and the highest
-    broad_weight: Floats
-    sharp_weight: Floats
-    sharp_z_mm: Floats
-    sharp_width_mm: Floats
+    That is `by_cones`, at the narrow and the wide blur, plus `by_chance` for any point alike.
+    """
+
+    row: NDArray[np.int64]
+    by_cones: Floats  # [event, blur, point]
+    by_chance: Floats
 
     def __len__(self) -> int:
-        return len(self.hits_z_mm)
-
-    def __getitem__(self, rows: NDArray[Any]) -> "Origins":
-        return Origins(*(getattr(self, field.name)[rows] for field in fields(self)))
+        return len(self.row)
 
     @classmethod
     def joined(cls, parts: list["Origins"]) -> "Origins":
-        return cls(*(np.concatenate([getattr(p, f.name) for p in parts]) for f in fields(cls)))
+        columns = ((part.row, part.by_cones, part.by_chance) for part in parts)
+        return cls(*(np.concatenate(column) for column in zip(*columns, strict=True)))
 
 
-def width_mm(grade: Any) -> Any:
-    """The width that a grade between 0 and 1 stands for."""
-    return NARROWEST_MM * (WIDEST_MM / NARROWEST_MM) ** grade
+def along_mm(camera: Camera) -> NDArray[np.float64]:
+    return np.linspace(-REACH, REACH, POINTS) * standoff_mm(camera)
 
 
-def sharp_density(miss_mm: Any, scale_mm: Any) -> Any:
-    """Per mm: Student's t with four degrees of freedom."""
-    return 3 / 8 / scale_mm * (1 + (miss_mm / scale_mm) ** 2 / 4) ** -2.5
+def cone_density(miss: Any, blur: Any) -> Any:
+    """Student's t with three degrees of freedom, up to a factor, for a miss in the cosine."""
+    spread = blur * blur + miss * miss
+    return blur * blur * blur / (spread * spread)
 
 
-def broad_densities(along_mm: NDArray[np.floating], camera: Camera) -> NDArray[np.float64]:
-    """Per mm, as [point, shape]: Bernstein polynomials of the angle at which a gamma arrives."""
-    standoff = standoff_mm(camera)
-    distance_mm = np.hypot(along_mm, standoff)[:, None].astype(np.float64)
-    share = (1 + along_mm[:, None] / distance_mm) / 2
-    k, degree = np.arange(BROAD_SHAPES), BROAD_SHAPES - 1
-    per_share = BROAD_SHAPES * comb(degree, k) * share**k * (1 - share) ** (degree - k)
-    return np.asarray(per_share * standoff**2 / (2 * distance_mm**3))
+_cone_density = njit(fastmath=True, error_model="numpy", inline="always")(cone_density)
 
 
-def middle_z_mm(merged: Hits) -> Floats:
-    return np.asarray(np.nanmean(merged[:, :, 3], axis=1))
-
-
-def find_origins(hits: Hits, pile_ups: Floats, camera: Camera, network: Any) -> Origins:
-    merged = merge_deposits(hits)
+def find_origins(hits: Hits, gauges: Floats, camera: Camera, network: Any) -> Origins:
     starts = range(0, max(len(hits), 1), EVENTS_AT_ONCE)
     return Origins.joined(
-        [_origins(merged[i : i + EVENTS_AT_ONCE], pile_ups, camera, network) for i in starts]
+        [
+            _origins(hits[start : start + EVENTS_AT_ONCE], gauges, camera, network)
+            for start in starts
+        ]
     )
 
 
-def _origins(merged: Hits, pile_ups: Floats, camera: Camera, network: Any) -> Origins:
-    found = find_crossings(merged, pile_ups, camera)
-    outputs = network.run(None, {network.get_inputs()[0].name: found.features})[0]
-    events, first, sizes = np.unique(found.event, return_index=True, return_counts=True)
-    weights = np.exp(outputs[:, 1:].clip(-LOG_WEIGHT_LIMIT, LOG_WEIGHT_LIMIT))
-    weights /= np.repeat(np.add.reduceat(weights.sum(axis=1), first), sizes)[:, None]
-    broad = np.where(found.side[:, None] > 0, weights[:, 1:], weights[:, :0:-1])
+def _origins(hits: Hits, gauges: Floats, camera: Camera, network: Any) -> Origins:
+    guesses = guess_cones(hits, gauges, camera.crystals)
+    events, owner = np.unique(guesses.event, return_inverse=True)
+    rows_mm = np.array(camera.crystals.z_mm)
+    row = np.abs(np.nanmean(hits[events, :, 3], axis=1)[:, None] - rows_mm).argmin(axis=1)
+    by_cones = np.zeros((len(events), len(BLUR_SCALES), POINTS), dtype=np.float32)
+    if not len(events):
+        return Origins(row, by_cones, np.zeros(0, dtype=np.float32))
 
-    heaviest = np.lexsort((-weights[:, 0], found.event))
-    ranks = np.arange(SHARP_SHAPES)
-    rows = heaviest[first[:, None] + np.minimum(ranks, sizes[:, None] - 1)]
-    z_mm = merged[events, :, 3]
-    return Origins(
-        np.column_stack([np.nanmin(z_mm, 1), middle_z_mm(merged[events]), np.nanmax(z_mm, 1)]),
-        np.add.reduceat(broad, first),
-        weights[rows, 0] * (ranks < sizes[:, None]),
-        found.z_mm[rows],
-        width_mm(expit(outputs[rows, 0])),
-    )
+    mixture = network.run(None, {network.get_inputs()[0].name: guesses.features})[0]
+    cones = guesses.apex_and_axis - np.float32([camera.beam.x_mm, camera.beam.y_mm, 0, 0, 0, 0])
+    cones[:, 2] -= rows_mm[row[owner]]
+    total = np.bincount(owner, mixture[:, 0].sum(axis=1))
+    mixture[:, 0] /= total[owner, None]
+    _add_cones(by_cones, owner, cones, mixture, along_mm(camera).astype(np.float32))
+    by_chance = np.bincount(owner, mixture[:, 0, -1]).astype(np.float32)
+
+    seen = by_cones.mean(axis=1)[:, relative_counts(along_mm(camera), camera) > 0.4]
+    telling = seen.std(axis=1) > LEAST_CONTRAST * (seen.mean(axis=1) + by_chance)
+    return Origins(row[telling], by_cones[telling], by_chance[telling])
+
+
+@njit(cache=True, fastmath=True, error_model="numpy")
+def _add_cones(
+    by_cones: Floats, owner: NDArray[np.int64], cones: Floats, mixture: Floats, along_mm: Floats
+) -> None:
+    """`mixture` is [ordering, (weight, cosine, blur), cone]; the last weight is that of chance."""
+    seen_at = np.empty(POINTS, dtype=np.float32)
+    for ordering in range(len(owner)):
+        x, y, z, axis_x, axis_y, axis_z = cones[ordering]
+        for point in range(POINTS):
+            to_mm = along_mm[point] - z
+            height_mm = to_mm * axis_z - x * axis_x - y * axis_y
+            seen_at[point] = height_mm / math.sqrt(x * x + y * y + to_mm * to_mm)
+        for cone in range(mixture.shape[2] - 1):
+            weight, cosine = mixture[ordering, 0, cone], mixture[ordering, 1, cone]
+            if weight < 3e-4:
+                continue
+            for index, scale in enumerate(BLUR_SCALES):
+                blur = np.float32(scale) * mixture[ordering, 2, cone]
+                sums = by_cones[owner[ordering], index]
+                for point in range(POINTS):
+                    sums[point] += weight * _cone_density(seen_at[point] - cosine, blur)

@@ -10,6 +10,7 @@ from isowatch.compton.features import SOURCE_HALF_LENGTH_MM
 # Counts fall with the square of the distance, and faster where the target shades oblique gammas.
 FALL_OFF_POWER = 2.6
 SOURCE_PRIOR_MM = 40.0
+STRETCH = 1.25  # scattered gammas and dead time flatten the counts, and so hide an offset
 
 
 def standoff_mm(camera: Camera) -> float:
@@ -23,11 +24,6 @@ def relative_counts(along_mm: NDArray[np.floating], camera: Camera) -> NDArray[n
     return np.asarray((1 + (along_mm / standoff_mm(camera)) ** 2) ** (-FALL_OFF_POWER / 2))
 
 
-def sensitivity(z_mm: NDArray[np.float64], camera: Camera) -> NDArray[np.float64]:
-    along_mm = np.subtract.outer(z_mm, camera.crystals.z_mm)
-    return np.asarray(relative_counts(along_mm, camera).mean(axis=-1))
-
-
 def locate_source_mm(hits: Hits, camera: Camera) -> float:
     """Roughly the middle of the emitting stretch of beam, from which crystals count the most."""
     rows_mm = np.array(camera.crystals.z_mm, dtype=np.float64)
@@ -39,4 +35,6 @@ def locate_source_mm(hits: Hits, camera: Camera) -> float:
     likelihood = np.log(expected / expected.sum(axis=1, keepdims=True)) @ counts
     usual_mm = camera.beam.entrance_z_mm - SOURCE_HALF_LENGTH_MM
     prior = -(((trial_mm - usual_mm) / SOURCE_PRIOR_MM) ** 2) / 2
-    return float(trial_mm[np.argmax(likelihood + prior)])
+    return float(
+        rows_mm.mean() + STRETCH * (trial_mm[np.argmax(likelihood + prior)] - rows_mm.mean())
+    )

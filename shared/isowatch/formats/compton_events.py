@@ -27,8 +27,9 @@ COLUMNS = [Column(name, gaps=name.endswith("3")) for name in HIT_COLUMNS]
 LABEL = Column("label", "integer")
 MAX_LABELLED_ROWS = 5_000_000
 
+HELD_EVENTS = 500_000
 SAMPLE_EVENTS = 10_000
-MOST_OUTSIDE = 0.01  # of the events: more than a few strays mean another camera or frame
+MOST_OUTSIDE = 0.05  # of the events: more than a few strays mean another camera or frame
 MOST_IMPOSSIBLE = 0.5
 LEAST_DEPOSIT_MEV = 0.01  # no camera's threshold is lower
 
@@ -40,62 +41,66 @@ class EventBatch:
     hits: Hits  # of the usable rows
 
 
-@dataclass(frozen=True)
-class Overview:
-    """A table that has passed its checks."""
+class EventTable:
+    """A table whose units and frame are the camera's. A long one is read again, not held."""
 
-    events: int
-    left_out: dict[str, int]
-    sample: Hits  # usable events, drawn evenly from the whole table
+    def __init__(
+        self, path: Path, crystals: Crystals, *, labelled: bool = False, keep_others: bool = False
+    ) -> None:
+        self.path, self._crystals = path, crystals
+        self._columns, self._keep_others = COLUMNS + [LABEL] * labelled, keep_others
+        self._held: list[EventBatch] | None = []
+        self.events = 0
+        self.left_out = {"impossible_energy": 0, "outside_camera": 0}
+        rng = np.random.default_rng(0)
+        sample, lots, lines = np.empty((0, 3, 4), np.float32), np.empty(0), np.empty(0, np.int64)
+        for hits, batch in self._read():
+            impossible = int(has_impossible_energy(hits[~batch.usable]).sum())
+            self.events += len(hits)
+            self.left_out["impossible_energy"] += impossible
+            self.left_out["outside_camera"] += len(hits) - len(batch.hits) - impossible
+            if self._held is not None:
+                self._held = [*self._held, batch] if self.events <= HELD_EVENTS else None
+            lots = np.concatenate([lots, rng.random(len(hits))])
+            kept = np.flatnonzero(lots <= np.sort(lots)[:SAMPLE_EVENTS][-1])
+            sample, lots = np.concatenate([sample, hits])[kept], lots[kept]
+            lines = np.concatenate([lines, batch.rows.index])[kept]
+        _check_energies(sample, path)
+        _check_positions(sample, lines, crystals, path)
+        self.sample: Hits = sample[self._usable(sample)]  # drawn evenly from the whole table
 
+    def batches(self) -> Iterator[EventBatch]:
+        return iter(self._held or (batch for _, batch in self._read()))
 
-def read_events(
-    path: Path, crystals: Crystals, *, keep_others: bool = False
-) -> Iterator[EventBatch]:
-    """The table in pieces. Call `check_events` first: this only leaves bad rows out."""
-    for rows in read_batches(path, COLUMNS, keep_others=keep_others):
-        hits = _hits(rows, path)
-        usable = ~(has_impossible_energy(hits) | lies_outside(hits, crystals))
-        yield EventBatch(rows, usable, hits[usable])
+    def labels(self, batch: EventBatch) -> Labels:
+        """Of the batch's usable rows."""
+        given = batch.rows["label"][batch.usable]
+        labels = pd.Index([int(name) for name in CLASSES]).get_indexer(pd.Index(given))
+        wrong = (labels < 0) | ((labels >= FIRST_DOUBLE) != is_double(batch.hits))
+        if wrong.any():
+            raise InputError(
+                f"{self.path.name}, line {given.index[wrong][0]}: the label is "
+                f"{given[wrong].iloc[0]}. A triple's is one of "
+                f"{', '.join(CLASSES[:FIRST_DOUBLE])}; a double's is 12, 21 or 44."
+            )
+        return labels
 
+    def _read(self) -> Iterator[tuple[Hits, EventBatch]]:
+        for rows in read_batches(self.path, self._columns, keep_others=self._keep_others):
+            hits = _hits(rows, self.path)
+            usable = self._usable(hits)
+            yield hits, EventBatch(rows, usable, hits if usable.all() else hits[usable])
 
-def check_events(path: Path, crystals: Crystals) -> Overview:
-    """Go through the table once; refuse it if its units or its frame are not the camera's."""
-    rng = np.random.default_rng(0)
-    sample, lots, lines = np.empty((0, 3, 4), np.float32), np.empty(0), np.empty(0, np.int64)
-    events = impossible = outside = 0
-    for rows in read_batches(path, COLUMNS):
-        hits = _hits(rows, path)
-        bad_energy = has_impossible_energy(hits)
-        events, impossible = events + len(hits), impossible + int(bad_energy.sum())
-        outside += int((lies_outside(hits, crystals) & ~bad_energy).sum())
-        lots = np.concatenate([lots, rng.random(len(hits))])
-        kept = np.flatnonzero(lots <= np.sort(lots)[:SAMPLE_EVENTS][-1])
-        sample, lots = np.concatenate([sample, hits])[kept], lots[kept]
-        lines = np.concatenate([lines, rows.index])[kept]
-    _check_energies(sample, path)
-    _check_positions(sample, lines, crystals, path)
-    usable = ~(has_impossible_energy(sample) | lies_outside(sample, crystals))
-    left_out = {"impossible_energy": impossible, "outside_camera": outside}
-    return Overview(events, left_out, sample[usable])
+    def _usable(self, hits: Hits) -> NDArray[np.bool_]:
+        return ~(has_impossible_energy(hits) | lies_outside(hits, self._crystals))
 
 
 def read_labelled_events(path: Path, crystals: Crystals) -> tuple[Hits, Labels]:
     """The usable events and their labels."""
-    parts = []
-    for rows in read_batches(path, [*COLUMNS, LABEL], max_rows=MAX_LABELLED_ROWS):
-        hits = _hits(rows, path)
-        labels = pd.Index([int(name) for name in CLASSES]).get_indexer(pd.Index(rows["label"]))
-        wrong = (labels < 0) | ((labels >= FIRST_DOUBLE) != is_double(hits))
-        if wrong.any():
-            raise InputError(
-                f"{path.name}, line {rows.index[wrong][0]}: the label is "
-                f"{rows['label'][wrong].iloc[0]}. A triple's is one of "
-                f"{', '.join(CLASSES[:FIRST_DOUBLE])}; a double's is 12, 21 or 44."
-            )
-        usable = ~(has_impossible_energy(hits) | lies_outside(hits, crystals))
-        parts.append((hits[usable], labels[usable]))
-    check_events(path, crystals)
+    table = EventTable(path, crystals, labelled=True)
+    if table.events > MAX_LABELLED_ROWS:
+        raise InputError(f"{path.name} has more than {MAX_LABELLED_ROWS:,} events to train on.")
+    parts = [(batch.hits, table.labels(batch)) for batch in table.batches()]
     return np.concatenate([part[0] for part in parts]), np.concatenate([part[1] for part in parts])
 
 
@@ -111,9 +116,9 @@ def _hits(rows: pd.DataFrame, path: Path) -> Hits:
     hits = np.empty((len(rows), 3, 4), dtype=np.float32)
     hits.reshape(len(rows), -1)[:] = rows[HIT_COLUMNS].to_numpy().clip(-1e9, 1e9)
     third = hits[:, 2]
-    empty = np.isnan(third).sum(axis=1)
-    absent = (np.isnan(third) | (third == 0)).all(axis=1)  # some programs pad with zeros
-    partial = (empty > 0) & ~absent
+    empty = np.isnan(third.T)
+    absent = np.logical_and.reduce(empty | (third.T == 0))  # some programs pad with zeros
+    partial = np.logical_or.reduce(empty) & ~absent
     if partial.any():
         raise InputError(
             f"{path.name}, line {rows.index[partial][0]}: only some of e3, x3, y3 and z3 are "

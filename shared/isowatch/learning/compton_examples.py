@@ -1,28 +1,23 @@
 """Labelled Compton events, and the balanced batches that the networks learn from."""
 
-from dataclasses import dataclass
-
 import numpy as np
 from numpy.random import Generator
 from numpy.typing import NDArray
 from tqdm import tqdm
 
-from isowatch.compton.camera import Beam, Camera, Readout
+from isowatch.compton.camera import Beam, Camera, Crystals, Readout
 from isowatch.compton.classifier import DOUBLES, Multiplicity
-from isowatch.compton.crossings import find_crossings, pile_up
 from isowatch.compton.events import (
     CLASS_RELATED_HITS,
     CLASS_SLOTS,
     Floats,
     Hits,
     Labels,
-    merge_deposits,
     reordered,
 )
 from isowatch.compton.features import ordering_features
 from isowatch.compton.kinematics import ELECTRON_MEV
-from isowatch.compton.origins import broad_densities, middle_z_mm
-from isowatch.compton.sensitivity import locate_source_mm, standoff_mm
+from isowatch.compton.sensitivity import locate_source_mm
 from isowatch.errors import InputError
 from isowatch.simulate.compton.crystals import detect
 from isowatch.simulate.compton.readout import delivery_time_us, modules_of, read_out
@@ -30,7 +25,8 @@ from isowatch.simulate.compton.source import CAPTURE_MEV, Target, photons_at_cam
 
 SOURCE_JITTER_MM = 10.0
 FEWEST_OF_A_KIND = 20
-SPREAD_MM = 700.0
+ONE_MODULE_SHARE = 0.08
+MOST_STRAYS = 0.08
 
 
 class Examples:
@@ -50,14 +46,20 @@ class Examples:
         by_module = np.argsort(modules, kind="stable")
         self._lone, self._lone_modules = self._hits[lone][by_module], modules[by_module]
         self._lone_source_z_mm = source_z_mm[np.nonzero(lone)[0]][by_module]
+
+    def require_enough(self, multiplicity: Multiplicity) -> None:
         counts = {
-            "true triples (123 to 321)": len(self._with_related[3]),
             "true pairs (124 to 324, 12 or 21)": len(self._with_related[2]),
             "unrelated hits (a 4 in the label)": len(self._lone),
         }
+        if multiplicity is not DOUBLES:
+            counts["true triples (123 to 321)"] = len(self._with_related[3])
         for name, count in counts.items():
             if count < FEWEST_OF_A_KIND:
-                raise InputError(f"Training needs {FEWEST_OF_A_KIND} {name}, and has {count}.")
+                raise InputError(
+                    f"Training needs {FEWEST_OF_A_KIND} {name} besides the fifth "
+                    f"that it holds out, and has {count}."
+                )
 
     @classmethod
     def of_one_beam(cls, hits: Hits, labels: Labels, camera: Camera) -> "Examples":
@@ -87,7 +89,7 @@ class Examples:
         return ordering_features(hits, self._camera, source_z_mm), classes
 
 
-def _varied_target(rng: Generator) -> Target:
+def varied_target(rng: Generator) -> Target:
     return Target(
         beam_mev=rng.triangular(70, 150, 250),
         material=rng.choice(["hdpe", "water"]),
@@ -96,9 +98,10 @@ def _varied_target(rng: Generator) -> Target:
     )
 
 
-def _varied_camera(entrance_z_mm: float, sharp_share: float, rng: Generator) -> Camera:
-    """Without dead time, which only thins the events."""
-    blur = 0 if rng.random() < sharp_share else rng.uniform(0.3, 1.7)
+def varied_camera(entrance_z_mm: float, electron_tracks: bool, rng: Generator) -> Camera:
+    """Without dead time, which only thins the events. Some are read out as one module."""
+    sharp = rng.random() < (0.3 if electron_tracks else 0.7)
+    blur = 0 if sharp else rng.uniform(0.3, 1.7)
     usual = Readout()
     readout = Readout(
         noise_mev=blur * usual.noise_mev,
@@ -107,7 +110,36 @@ def _varied_camera(entrance_z_mm: float, sharp_share: float, rng: Generator) -> 
         dead_per_pixel_us=0,
         reset_us=0,
     )
-    return Camera(readout=readout, beam=Beam(entrance_z_mm=entrance_z_mm))
+    side, layers = (8, 2) if rng.random() < ONE_MODULE_SHARE else (2, 1)
+    pixel_mm = 0.1 if sharp and not electron_tracks else 2  # such simulators keep close hits apart
+    crystals = Crystals(pixel_mm=pixel_mm, per_module_side=side, layers_per_module=layers)
+    return Camera(crystals=crystals, readout=readout, beam=Beam(entrance_z_mm=entrance_z_mm))
+
+
+def varied_photons(
+    camera: Camera, target: Target, protons: float, reuses: int, rng: Generator
+) -> NDArray[np.float64]:
+    """Each photon `reuses` times, with a spectrum as from a thinner or thicker patient.
+
+    A few are strays from the room, which start anywhere in the camera and count as captures.
+    """
+    photons = photons_at_camera(camera, target, protons, rng)
+    soft = photons[:, 0] < ELECTRON_MEV
+    photons = np.tile(photons[~soft | (rng.random(len(soft)) < rng.uniform(0.2, 1.2))], (reuses, 1))
+    strays = np.flatnonzero(rng.random(len(photons)) < rng.uniform(-0.03, MOST_STRAYS))
+    for axis, faces_mm in enumerate(camera.crystals.faces, start=1):
+        photons[strays, axis] = rng.uniform(faces_mm[0], faces_mm[-1], len(strays))
+    directions = rng.standard_normal((len(strays), 3))
+    photons[strays, 4:7] = directions / np.linalg.norm(directions, axis=1, keepdims=True)
+    photons[strays, 7] = CAPTURE_MEV
+    return photons
+
+
+def window_time_us(protons: float, kmu_per_min: float, camera: Camera) -> float:
+    """A delivery's length, stretched so that any camera's module sees the default one's rate."""
+    crystals = camera.crystals
+    size = crystals.per_module_side**2 * crystals.layers_per_module / 4
+    return delivery_time_us(protons, kmu_per_min) * size
 
 
 def simulated_events(
@@ -115,58 +147,15 @@ def simulated_events(
 ) -> tuple[Hits, Labels, Floats]:
     """Hits, labels and the source's z, from many beams, targets and degrees of blur."""
     parts = []
-    protons, reuses = 5e7, 1 if electron_tracks else 6
+    protons, reuses = 3e7, 3 if electron_tracks else 8
     for _ in tqdm(range(deliveries), "Simulating"):
-        target = _varied_target(rng)
+        target = varied_target(rng)
         entrance_z_mm = target.range_mm + rng.uniform(-60, 40)
-        camera = _varied_camera(entrance_z_mm, 0.3 if electron_tracks else 0.7, rng)
-        photons = np.tile(photons_at_camera(camera, target, protons, rng), (reuses, 1))
+        camera = varied_camera(entrance_z_mm, electron_tracks, rng)
+        photons = varied_photons(camera, target, protons, reuses, rng)
         pixels = detect(camera, photons, rng, electron_tracks=electron_tracks)
-        events = read_out(camera, pixels, delivery_time_us(protons * reuses, 10), rng)
+        events = read_out(camera, pixels, window_time_us(protons * reuses, 10, camera), rng)
         source_z_mm = np.full(len(events.hits), locate_source_mm(events.hits, camera), np.float32)
         parts.append((events.hits, events.labels, source_z_mm))
     hits, labels, source_z_mm = (np.concatenate(column) for column in zip(*parts, strict=True))
     return hits, labels, source_z_mm
-
-
-@dataclass(frozen=True)
-class OriginExamples:
-    """Crossings, event by event, with the place where each event's gamma was born."""
-
-    first_rows: NDArray[np.int64]  # of each event, and one past the last
-    features: Floats
-    # The miss in mm, then the density per mm of each broad shape at the true origin.
-    truth: Floats
-
-
-def simulated_origins(deliveries: int, rng: Generator) -> OriginExamples:
-    """From gammas spread evenly along the axis, so that no place is likelier than another."""
-    parts = []
-    protons, reuses = 3e7, 6
-    for _ in tqdm(range(deliveries), "Simulating"):
-        camera = _varied_camera(0, 0.35, rng)
-        photons = np.tile(photons_at_camera(camera, _varied_target(rng), protons, rng), (reuses, 1))
-        moves_mm = rng.uniform(-SPREAD_MM, SPREAD_MM, len(photons)) - photons[:, 8]
-        photons[:, [3, 8]] += moves_mm[:, None]
-        pixels = detect(camera, photons, rng, electron_tracks=rng.random() < 0.75)
-        kmu_per_min = np.exp(rng.uniform(np.log(8), np.log(700)))  # over a far longer source
-        events = read_out(camera, pixels, delivery_time_us(protons * reuses, kmu_per_min), rng)
-
-        merged = merge_deposits(events.hits)
-        found = find_crossings(merged, pile_up(merged), camera)
-        leading = found.event, CLASS_SLOTS[events.labels[found.event], 0]
-        origin_z_mm = events.origin_z_mm[leading]
-        along_mm = found.side * (origin_z_mm - middle_z_mm(merged[found.event]))
-        densities = broad_densities(along_mm, camera)
-        # Gammas that are not prompt, and chance events, must come out as saying nothing.
-        silent = np.isin(events.initial_mev[leading], np.float32([ELECTRON_MEV, CAPTURE_MEV]))
-        silent |= CLASS_RELATED_HITS[events.labels[found.event]] == 0
-        anywhere = rng.random(len(merged)).clip(1e-3, 1 - 1e-3)[found.event[silent]] * 2 - 1
-        random_mm = standoff_mm(camera) * anywhere / np.sqrt(1 - anywhere**2)
-        densities[silent] = broad_densities(found.side[silent] * random_mm, camera)
-        origin_z_mm[silent] = middle_z_mm(merged[found.event[silent]]) + random_mm
-        truth = np.column_stack([origin_z_mm - found.z_mm, densities]).astype(np.float32)
-        sizes = np.unique(found.event, return_counts=True)[1]
-        parts.append((sizes, found.features.copy(), truth))
-    sizes, features, truth = (np.concatenate(column) for column in zip(*parts, strict=True))
-    return OriginExamples(np.concatenate([[0], sizes.cumsum()]), features, truth)

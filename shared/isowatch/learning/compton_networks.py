@@ -1,4 +1,4 @@
-"""The three small networks of a Compton model, and their training."""
+"""The network that scores each ordering of an event, and its training."""
 
 from collections.abc import Sequence
 from pathlib import Path
@@ -9,14 +9,11 @@ import numpy as np
 from keras import layers, ops
 
 from isowatch.compton.classifier import DOUBLES, STYLES, Multiplicity
-from isowatch.compton.crossings import CROSSING_FEATURES
 from isowatch.compton.features import FEATURES
-from isowatch.compton.origins import BROAD_SHAPES, LOG_WEIGHT_LIMIT, sharp_density, width_mm
-from isowatch.learning.compton_examples import Examples, OriginExamples
+from isowatch.learning.compton_examples import Examples
 from isowatch.learning.training import Schedule, train
 
 STYLE_LOSS_WEIGHT = 0.05  # a whole table votes on its style, so a weak vote does
-CROSSINGS_PER_BATCH = 6144
 
 
 def ordering_network(multiplicity: Multiplicity) -> keras.Model:
@@ -25,7 +22,7 @@ def ordering_network(multiplicity: Multiplicity) -> keras.Model:
     Each ordering is scored alone, by the same layers. The false class, which has no order, and the
     style take the mean over the orderings.
     """
-    orderings, width = (2, 64) if multiplicity is DOUBLES else (6, 96)
+    orderings, width = (2, 64) if multiplicity is DOUBLES else (6, 112)
     ordered_kinds = len(multiplicity.kinds) - 1
     features = keras.Input((orderings, FEATURES))
     hidden = layers.Dense(width, "silu")(ops.reshape(features, (-1, FEATURES)))
@@ -79,44 +76,3 @@ def fit_orderings(
         return np.concatenate(features), np.concatenate(truths)
 
     train(network, _ordering_loss, draw_batch, schedule, checkpoints, data_id=data_id)
-
-
-def origin_network() -> keras.Model:
-    """For each crossing: its width's grade, its own log weight, and those of the broad shapes."""
-    features = keras.Input((CROSSING_FEATURES,))
-    hidden = layers.Dense(64, "silu")(features)
-    for _ in range(2):
-        hidden = hidden + layers.Dense(64, "silu")(hidden)
-    return keras.Model(features, layers.Dense(2 + BROAD_SHAPES)(hidden))
-
-
-def _origin_loss(truth: Any, outputs: Any) -> Any:
-    """How unlikely each event's mixture finds the true origin, against a mixture of no opinion."""
-    event, miss_mm, broad = ops.cast(truth[:, 0], "int32"), truth[:, 1], truth[:, 2:]
-    sharp = sharp_density(miss_mm, width_mm(ops.sigmoid(outputs[:, 0])))
-    densities = ops.concatenate([sharp[:, None], broad], axis=1) / ops.mean(broad, 1, True)
-    weights = ops.exp(ops.clip(outputs[:, 1:], -LOG_WEIGHT_LIMIT, LOG_WEIGHT_LIMIT))
-    found, total, rows = (
-        ops.take(ops.segment_sum(values, event, CROSSINGS_PER_BATCH), event)
-        for values in (ops.sum(weights * densities, 1), ops.sum(weights, 1), ops.ones_like(sharp))
-    )
-    return -ops.log(found / total + 1e-4) / rows
-
-
-def fit_origins(
-    network: keras.Model,
-    examples: OriginExamples,
-    schedule: Schedule,
-    checkpoints: Path,
-    data_id: str,
-) -> None:
-    sizes = np.diff(examples.first_rows)
-
-    def draw_batch(rng: np.random.Generator) -> tuple[Any, Any]:
-        drawn = rng.integers(len(sizes), size=CROSSINGS_PER_BATCH)
-        ends = sizes[drawn].cumsum()
-        event = np.searchsorted(ends, np.arange(CROSSINGS_PER_BATCH), side="right")
-        rows = examples.first_rows[drawn[event] + 1] - ends[event] + np.arange(len(event))
-        return examples.features[rows], np.column_stack([event, examples.truth[rows]])
-
-    train(network, _origin_loss, draw_batch, schedule, checkpoints, data_id=data_id)

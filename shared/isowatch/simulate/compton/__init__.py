@@ -18,10 +18,16 @@ def batch_count(protons: float) -> int:
 
 
 def simulate_delivery(
-    camera: Camera, target: Target, protons: float, kmu_per_min: float, rng: Generator
+    camera: Camera,
+    target: Target,
+    protons: float,
+    kmu_per_min: float,
+    rng: Generator,
+    electron_tracks: bool = True,
 ) -> Iterator[LabelledEvents]:
     """The recorded events of one pencil beam, in `batch_count(protons)` pieces."""
     batches = batch_count(protons)
     for _ in range(batches):
-        pixels = detect(camera, photons_at_camera(camera, target, protons / batches, rng), rng)
+        photons = photons_at_camera(camera, target, protons / batches, rng)
+        pixels = detect(camera, photons, rng, electron_tracks=electron_tracks)
         yield read_out(camera, pixels, delivery_time_us(protons / batches, kmu_per_min), rng)

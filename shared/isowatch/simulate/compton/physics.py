@@ -53,8 +53,8 @@ WATER_PER_MM = np.column_stack(
 
 # A rough Compton profile of CdTe: the share of electrons up to each shell, and the spread of
 # their momentum along one axis in atomic units.
-SHELL_SHARES = np.array([0.08, 0.44, 0.80, 1.0])
-SHELL_MOMENTA = np.array([0.7, 2.6, 7.0, 16.0])
+SHELL_SHARES = np.array([0.08, 0.16, 0.50, 0.82, 1.0])
+SHELL_MOMENTA = np.array([0.4, 0.7, 2.0, 6.0, 14.0])
 
 
 @njit(cache=True)

@@ -42,8 +42,8 @@ def modules_of(hits: Floats, crystals: Crystals) -> NDArray[np.int64]:
         np.searchsorted((faces_mm[1:-1:2] + faces_mm[2::2]) / 2, hits[..., axis])
         for axis, faces_mm in enumerate(crystals.faces, start=1)
     )
-    side = crystals.per_module_side
-    return np.asarray((layer * 64 + column // side) * 64 + row // side)
+    side, layers = crystals.per_module_side, crystals.layers_per_module
+    return np.asarray((layer // layers * 64 + column // side) * 64 + row // side)
 
 
 def read_out(

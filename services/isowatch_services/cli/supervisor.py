@@ -130,4 +130,6 @@ def supervising(node: Node) -> Iterator[Supervisor]:
     except KeyboardInterrupt:
         log.info("Stopping.")
     finally:
+        for number in (signal.SIGINT, signal.SIGTERM):  # a second one would leave children behind
+            signal.signal(number, signal.SIG_IGN)
         supervisor.stop()

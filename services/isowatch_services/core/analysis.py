@@ -50,7 +50,7 @@ def _load_run(db: Session, node: Node, route: Route, series: Series) -> Run:
     return Run(
         route,
         files,
-        route.related(header, context_files(db, node.store, series)),
+        route.related(header, context_files(db, node.store, header)),
         active_model(db, node, route.kind, header.machine),
         settings,
         earlier_reports={part: node.store.path(digest) for part, digest in reports.items()},

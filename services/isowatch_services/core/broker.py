@@ -40,7 +40,7 @@ def make_celery(url: str | None, folder: Path) -> Celery:
     if url is None:
         folder.mkdir(mode=0o700, exist_ok=True)
         folders = dict.fromkeys(("data_folder_in", "data_folder_out", "control_folder"), folder)
-        app.conf.broker_url = "filesystem://"
+        app.conf.broker_url = "filesystem://localhost"
         app.conf.broker_transport = f"{__name__}:{FolderTransport.__name__}"
         app.conf.broker_transport_options = {"polling_interval": 0.05, **folders}
     elif url.startswith(("redis://", "rediss://", "redis+socket://")):

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from pydicom import Dataset
-from sqlalchemy import select
+from sqlalchemy import bindparam, exists, insert, select, update
 from sqlalchemy.orm import Session
 
 from isowatch.errors import InputError
@@ -20,6 +20,11 @@ from isowatch_services.core.keys import key_of
 from isowatch_services.core.node import Node
 from isowatch_services.core.objects import context_files, series_files
 from isowatch_services.core.tables import Series, StoredObject, now
+
+# Built once and run without the ORM, which would cost each slice two milliseconds.
+_KNOWN = exists().where(StoredObject.digest == bindparam("digest"))
+_FIND = select(Series.id, Series.header, _KNOWN).where(Series.key == bindparam("key"))
+_INDEX = insert(StoredObject)
 
 
 @dataclass(frozen=True)
@@ -35,27 +40,26 @@ def take_in(node: Node, incoming: Path, sender: str, fault: str = "") -> Receipt
     One that cannot be read, or that comes with a `fault`, is kept and will show as failed.
     """
     node.store.require_room()
-    header, digest = _identify(incoming, fault)
-    node.store.keep(incoming, digest)
+    with node.store.syncing(incoming):
+        header, digest = _identify(incoming, fault)
+    node.store.keep_synced(incoming, digest)
     with node.database.write() as db:
         lock(db, "patient", header.patient_id)
-        series = _series_of(db, header, sender)
-        known = db.scalar(select(StoredObject).where(StoredObject.digest == digest))
-        if known and digest in {file.digest for file in series_files(db, node.store, series.id)}:
-            return Receipt(series.id, header, is_new=False)
+        series_id, is_known = _look_up(db, header, digest, sender)
+        if is_known and digest in {f.digest for f in series_files(db, node.store, series_id)}:
+            return Receipt(series_id, header, is_new=False)
 
-        context = context_files(db, node.store, series) if header.role in RELATED_ROLES else None
-        if known:  # another version came in between, and this one is wanted back
-            known.received_at = now()
+        context = context_files(db, node.store, header) if header.role in RELATED_ROLES else None
+        if is_known:  # another version came in between, and this one is wanted back
+            db.execute(update(StoredObject).filter_by(digest=digest).values(received_at=now()))
         else:
-            db.add(StoredObject(digest=digest, series_id=series.id, header=header, sender=sender))
-        if header.sop_uid == series.header.sop_uid:
-            series.header = header
+            row = {"digest": digest, "series_id": series_id, "header": header, "sender": sender}
+            db.connection().execute(_INDEX, row)
         for route in routes_for(header.role):
-            jobs.request_analysis(db, route, series.id, jobs.after(node.settings.work.quiet_s))
+            jobs.request_analysis(db, route, series_id, jobs.after(node.settings.work.quiet_s))
         if context is not None:
-            _rerun_dependants(db, node, series, context)
-    return Receipt(series.id, header, is_new=True)
+            _rerun_dependants(db, node, header, context)
+    return Receipt(series_id, header, is_new=True)
 
 
 def take_in_copy(node: Node, path: Path, sender: str, fault: str = "") -> Receipt:
@@ -84,27 +88,32 @@ def _identify(path: Path, fault: str) -> tuple[Header, str]:
         except InputError as error:
             fault = str(error)
     with path.open("rb") as file:
-        digest = hashlib.file_digest(file, "sha256").hexdigest()
+        # Not the plain digest: the same bytes may be readable elsewhere, without their file meta.
+        digest = key_of("unreadable", hashlib.file_digest(file, "sha256").hexdigest())
     return Header(Role.UNREADABLE, sop_uid=digest, fault=fault), digest
 
 
-def _series_of(db: Session, header: Header, sender: str) -> Series:
+def _look_up(db: Session, header: Header, digest: str, sender: str) -> tuple[int, bool]:
+    """The object's series, made if need be, and whether it has this very content already."""
     key = key_of(*series_identity(header))
-    series = db.scalar(select(Series).where(Series.key == key))
-    if series is None:
-        patient_key = key_of(header.patient_id)
-        series = Series(
-            key=key, patient_key=patient_key, role=header.role, header=header, sender=sender
-        )
-        db.add(series)
-        db.flush()
-    return series
+    if found := db.connection().execute(_FIND, {"key": key, "digest": digest}).first():
+        series_id, first_header, is_known = found
+        if first_header.sop_uid == header.sop_uid:
+            db.execute(update(Series).filter_by(id=series_id).values(header=header))
+        return series_id, is_known
+    patient_key = key_of(header.patient_id)
+    series = Series(
+        key=key, patient_key=patient_key, role=header.role, header=header, sender=sender
+    )
+    db.add(series)
+    db.flush()
+    return series.id, False
 
 
-def _rerun_dependants(db: Session, node: Node, arrived: Series, before: list[DicomFile]) -> None:
+def _rerun_dependants(db: Session, node: Node, arrived: Header, before: list[DicomFile]) -> None:
     after = context_files(db, node.store, arrived)
     others = select(Series).where(
-        Series.patient_key == arrived.patient_key, Series.role.in_(ANALYSED_ROLES)
+        Series.patient_key == key_of(arrived.patient_id), Series.role.in_(ANALYSED_ROLES)
     )
     for series in db.scalars(others.order_by(Series.id)).all():
         for route in routes_for(series.header.role):

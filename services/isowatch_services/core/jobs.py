@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime, timedelta
 
-from sqlalchemy import ColumnElement, or_, select, update
+from sqlalchemy import ColumnElement, bindparam, case, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
 from isowatch.pipeline.routes import Route
@@ -35,29 +35,37 @@ def after(seconds: float) -> datetime:
     return now() + timedelta(seconds=seconds)
 
 
+# Built once: each slice that arrives runs one of these.
+_REQUEST = (
+    update(Job)
+    .where(Job.key == bindparam("job_key"))
+    .values(
+        revision=Job.revision + 1,
+        published_at=None,
+        # A running job's worker will find the new revision.
+        state=case((Job.state == JobState.RUNNING, Job.state), else_=JobState.WAITING.value),
+    )
+)
+_DUE_AT = bindparam("due", type_=Job.due_at.type)
+_REQUEST_ANALYSIS = _REQUEST.values(attempts=0, due_at=_DUE_AT)
+# A destination that is down keeps its back-off.
+_REQUEST_DELIVERY = _REQUEST.values(due_at=case((Job.error.is_(None), _DUE_AT), else_=Job.due_at))
+
+
 def request_analysis(db: Session, route: Route, series_id: int, due_at: datetime) -> None:
-    """New inputs deserve new attempts. The caller holds the patient's lock."""
-    job = _requested(db, f"{route.kind} {series_id}", route.queue, route.kind, series_id)
-    job.attempts, job.due_at = 0, due_at
+    """The caller holds the patient's lock."""
+    key = f"{route.kind} {series_id}"
+    if not db.connection().execute(_REQUEST_ANALYSIS, {"job_key": key, "due": due_at}).rowcount:
+        db.add(Job(key=key, queue=route.queue, task=route.kind, series_id=series_id, due_at=due_at))
+        db.flush()
 
 
 def request_delivery(db: Session, destination: str) -> None:
     lock(db, "destination", destination)
-    job = _requested(db, f"deliver {destination}", EXCHANGE_QUEUE, destination, None)
-    if job.error is None:  # a destination that is down keeps its back-off
-        job.due_at = now()
-
-
-def _requested(db: Session, key: str, queue: str, task: str, series_id: int | None) -> Job:
-    job = db.scalar(select(Job).where(Job.key == key).with_for_update())
-    if job is None:
-        job = Job(key=key, queue=queue, task=task, series_id=series_id, revision=0, attempts=0)
-        db.add(job)
-    job.revision += 1
-    job.published_at = None
-    if job.state != JobState.RUNNING:  # its worker will find the new revision
-        job.state = JobState.WAITING
-    return job
+    key = f"deliver {destination}"
+    if not db.connection().execute(_REQUEST_DELIVERY, {"job_key": key, "due": now()}).rowcount:
+        db.add(Job(key=key, queue=EXCHANGE_QUEUE, task=destination, due_at=now()))
+        db.flush()
 
 
 def start_now(node: Node, series_id: int) -> None:

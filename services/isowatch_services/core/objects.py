@@ -3,8 +3,10 @@
 from sqlalchemy import ColumnElement, select
 from sqlalchemy.orm import Session
 
+from isowatch.formats.header import Header
 from isowatch.formats.inventory import DicomFile, latest_versions
 from isowatch.pipeline.routes import RELATED_ROLES
+from isowatch_services.core.keys import key_of
 from isowatch_services.core.store import Store
 from isowatch_services.core.tables import Series, StoredObject
 
@@ -13,12 +15,12 @@ def series_files(db: Session, store: Store, series_id: int) -> list[DicomFile]:
     return _files(db, store, Series.id == series_id)
 
 
-def context_files(db: Session, store: Store, series: Series) -> list[DicomFile]:
+def context_files(db: Session, store: Store, header: Header) -> list[DicomFile]:
     """What the patient has that an analysis of another series may draw on."""
     files = _files(
-        db, store, Series.patient_key == series.patient_key, Series.role.in_(RELATED_ROLES)
+        db, store, Series.patient_key == key_of(header.patient_id), Series.role.in_(RELATED_ROLES)
     )
-    return [file for file in files if file.header.issuer == series.header.issuer]
+    return [file for file in files if file.header.issuer == header.issuer]
 
 
 def _files(db: Session, store: Store, *conditions: ColumnElement[bool]) -> list[DicomFile]:

@@ -105,9 +105,9 @@ class Job(Row):
     queue: Mapped[str]
     task: Mapped[str]  # the analysis, or the destination
     series_id: Mapped[int | None] = mapped_column(ForeignKey("series.id"), index=True)
-    state: Mapped[str] = mapped_column(index=True)
-    revision: Mapped[int]  # rises with each change of its inputs
-    attempts: Mapped[int]
+    state: Mapped[str] = mapped_column(default=JobState.WAITING, index=True)
+    revision: Mapped[int] = mapped_column(default=1)  # rises with each change of its inputs
+    attempts: Mapped[int] = mapped_column(default=0)
     due_at: Mapped[datetime]
     published_at: Mapped[datetime | None]
     lease_token: Mapped[str | None]

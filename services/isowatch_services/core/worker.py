@@ -4,7 +4,10 @@ import faulthandler
 import logging
 import os
 import socket
+import warnings
 from collections.abc import Callable
+
+from celery.exceptions import SecurityWarning
 
 from isowatch.errors import InputError
 from isowatch_services.core import jobs
@@ -23,6 +26,8 @@ def run_worker(node: Node, queue: str, work: Work) -> None:
         run_job(node, job_id, work)
 
     node.celery.task(name=TASK)(task)
+    # Its warning against root is about pickled messages, and ours are JSON numbers.
+    warnings.simplefilter("ignore", SecurityWarning)
     # Solo, since analyses scale by process and a forked ONNX Runtime can hang.
     worker = node.celery.Worker(
         hostname=f"{queue}-{os.getpid()}@{socket.gethostname()}",

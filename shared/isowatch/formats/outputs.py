@@ -99,3 +99,9 @@ def encode(document: Dataset) -> bytes:
     buffer = BytesIO()
     document.save_as(buffer, enforce_file_format=True)
     return buffer.getvalue()
+
+
+def load_standard() -> None:
+    """highdicom reads its tables of the standard for the first object that it builds."""
+    any_uid = hd.UID()
+    hd.SOPClass(any_uid, any_uid, 1, any_uid, uid.ComprehensiveSRStorage, 1, "SR")

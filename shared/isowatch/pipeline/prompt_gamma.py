@@ -57,7 +57,7 @@ def findings(run: Run, measure: Callable[[Inputs], Measured]) -> list[Finding]:
         unchecked = Judgement(Verdict.NOT_CHECKED, f"The delivery could not be analysed. {error}")
         return [Finding(Status.FAILED, str(error), _context(run)), *_check(run, unchecked, ())]
 
-    shifts = () if lacking else measured.shifts
+    shifts = measured.shifts if _related(run, run.series[0].header.role) else ()
     judgement = judge_range(
         shifts,
         run.settings.get("tolerance_mm", DEFAULT_TOLERANCE_MM),

@@ -12,12 +12,12 @@ from isowatch.formats.capture import write_capture
 from isowatch.formats.ct_scan import CtScan, read_ct_series
 from isowatch.formats.dicom import read_dicom
 from isowatch.formats.inventory import DicomFile
-from isowatch.formats.outputs import encode
+from isowatch.formats.outputs import encode, load_standard
 from isowatch.formats.region_documents import describe, region_report, region_segmentation
 from isowatch.formats.registration import matrix_between
 from isowatch.formats.structures import read_body_contours
 from isowatch.geometry.contours import INSIDE, NOT_DRAWN, fill_contours
-from isowatch.geometry.volume import Volume
+from isowatch.geometry.volume import AIR_HU, Volume
 from isowatch.models import StoredModel
 from isowatch.pictures.region import draw_region
 from isowatch.pipeline.provenance import provenance_of
@@ -46,7 +46,11 @@ def analyse(run: Run) -> list[Finding]:
 
 
 def warm_up(model: StoredModel) -> None:
-    _labeller(model)
+    """The first label and the first SR each take a second longer than the rest."""
+    block = np.pad(np.zeros((8, 32, 32), np.int16), 2, constant_values=AIR_HU)
+    volume = Volume(block, (4.0, 4.0, 4.0), (0.0, 0.0, 0.0))
+    draw_region(volume, _labeller(model).label(volume))
+    load_standard()
 
 
 def _labeller(model: StoredModel) -> RegionLabeller:

@@ -65,7 +65,9 @@ def findings(run: Run, measure: Callable[[Inputs], Measured]) -> list[Finding]:
         doubt=" ".join(filter(None, [lacking, measured.doubt])),
     )
     checks = _check(run, judgement, shifts)
-    details = {**measured.details, **_context(run)}
+    context = _context(run)
+    notes = [*measured.details.get("notes", []), *context["notes"]]
+    details = {**measured.details, **context, "notes": notes}
     documents = {}
     if run.with_documents:
         said = sentence({"reason": measured.doubt, **details})

@@ -8,20 +8,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isowatch.errors import InputError
-from isowatch.formats.capture import write_capture
 from isowatch.formats.ct_scan import CtScan, read_ct_series
 from isowatch.formats.dicom import read_dicom
 from isowatch.formats.inventory import DicomFile
-from isowatch.formats.outputs import encode, load_standard
-from isowatch.formats.region_documents import describe, region_report, region_segmentation
 from isowatch.formats.registration import matrix_between
 from isowatch.formats.structures import read_body_contours
 from isowatch.geometry.contours import INSIDE, NOT_DRAWN, fill_contours
 from isowatch.geometry.volume import AIR_HU, Volume
 from isowatch.models import StoredModel
-from isowatch.pictures.region import draw_region
-from isowatch.pipeline.provenance import provenance_of
-from isowatch.pipeline.run import Document, Finding, Run, Status
+from isowatch.pipeline.run import Finding, Run, Status
 from isowatch.region.body import threshold_body
 from isowatch.region.labeller import RegionLabel, RegionLabeller
 
@@ -47,10 +42,11 @@ def analyse(run: Run) -> list[Finding]:
 
 def warm_up(model: StoredModel) -> None:
     """The first label and the first SR each take a second longer than the rest."""
+    from isowatch.pipeline import region_outputs
+
     block = np.pad(np.zeros((8, 32, 32), np.int16), 2, constant_values=AIR_HU)
     volume = Volume(block, (4.0, 4.0, 4.0), (0.0, 0.0, 0.0))
-    draw_region(volume, _labeller(model).label(volume))
-    load_standard()
+    region_outputs.warm_up(volume, _labeller(model).label(volume))
 
 
 def _labeller(model: StoredModel) -> RegionLabeller:
@@ -87,7 +83,11 @@ def _analyse_scan(run: Run, scan: CtScan, labeller: RegionLabeller) -> Finding:
         "body_source": "threshold" if contoured is None else "contour",
         "settings": asdict(LIMITS),
     }
-    documents = _documents(run, scan, label, contoured) if run.with_documents else {}
+    documents = {}
+    if run.with_documents:
+        from isowatch.pipeline import region_outputs  # highdicom takes a quarter of a cold run
+
+        documents = region_outputs.documents(run, scan, label, contoured)
     status = Status.OK if label.region else Status.UNCERTAIN
     return Finding(status, label.reason, details, scan.phase, documents)
 
@@ -125,29 +125,3 @@ def _label_details(label: RegionLabel) -> dict[str, Any]:
             for span in label.spans
         ],
     }
-
-
-def _documents(
-    run: Run, scan: CtScan, label: RegionLabel, contoured: NDArray[np.bool_] | None
-) -> dict[Document, bytes]:
-    provenance, predecessors = provenance_of(run, scan.phase)
-    picture = draw_region(scan.volume, label)
-    documents = {
-        Document.SR: encode(region_report(scan, label, provenance, predecessors)),
-        Document.PICTURE: picture,
-    }
-    if label.region and run.series[0].header.frame_uids:
-        body = threshold_body(scan.volume) if contoured is None else contoured
-        documents[Document.SEG] = encode(region_segmentation(scan, label, body, provenance))
-    if run.with_capture:
-        shares = ", ".join(f"{r.words} {p:.1%}" for r, p in label.probabilities.items())
-        description = describe(scan, label)
-        capture = write_capture(
-            picture,
-            [description.capitalize(), label.reason or shares, *scan.faults],
-            description=description,
-            source=scan.slices[0].source,
-            provenance=provenance,
-        )
-        documents[Document.CAPTURE] = encode(capture)
-    return documents

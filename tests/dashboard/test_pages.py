@@ -16,7 +16,7 @@ def badges(page):
     return re.findall(r'class="badge (\w+)"', page.text.partition("<tbody>")[2])
 
 
-def test_only_a_whole_current_answer_is_green_and_it_comes_last(node, visitor):
+def test_only_a_whole_current_answer_shows_as_labelled_and_it_comes_last(node, visitor):
     whole, gapped, growing, single, broken = (scans.cbct(patient_id=f"P{n}") for n in range(5))
     del broken[0].PixelData
     analysed(node, whole + gapped[:9] + gapped[11:] + growing[:-1] + single[:1] + broken[:1])
@@ -24,7 +24,7 @@ def test_only_a_whole_current_answer_is_green_and_it_comes_last(node, visitor):
 
     page = visitor("viewer").get("/")
 
-    assert badges(page) == ["failed", "uncertain", "incomplete", "waiting", "waiting", "ok"]
+    assert badges(page) == ["failed", "uncertain", "incomplete", "waiting", "waiting", "labelled"]
     assert "It has no pixel data." in page.text
     assert "slices are missing" in page.text
 
@@ -36,7 +36,7 @@ def test_a_stopped_service_and_an_unreachable_destination_are_shown(make_node, v
     viewer = visitor("viewer")
 
     assert "The imaging service is not running." in viewer.get("/").text
-    assert re.search("wait for pacs: 2. .* does not answer", viewer.get("/").text)
+    assert re.search("does not answer. Objects that wait for pacs: 2", viewer.get("/").text)
     assert viewer.get("/healthz").status_code == 503
 
 

@@ -106,7 +106,7 @@ def test_a_reviewer_corrects_a_label_and_a_senders_text_stays_text(page, tmp_pat
     node.command("import", tmp_path / "scan")  # before the node runs
     with node.running():
         sign_in(page, node)
-        expect(page.locator("tbody .badge")).to_have_text("ok", timeout=60_000)
+        expect(page.locator("tbody .badge")).to_have_text("labelled", timeout=60_000)
         page.get_by_role("link", name="<script>alert(1)</script>, <b>Zoë").click()
         page.get_by_label("Region").select_option("extremity")
         page.get_by_label("Comment").fill("<i>an arm</i>")

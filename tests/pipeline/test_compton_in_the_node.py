@@ -88,7 +88,7 @@ def test_each_way_in_reaches_the_worker_and_the_results_reach_the_pacs(course, t
     )
     events = (course / "1.parquet").read_bytes()
     with pacs.running(), node.running():
-        storescu(node.port, course / "dicom" / "fraction1.dcm", course / "dicom" / "0000.dcm")
+        storescu(node.port, "--required", *(course / "dicom").glob("*[01].dcm"))
         (tmp_path / "watched" / "bare.parquet").write_bytes(events)
         url, form = f"{node.url}/api/v1/prompt-gamma", {"detector": "CC2"}
         answer = http.post(url, form, files={"events": events}, headers=node.authorization)

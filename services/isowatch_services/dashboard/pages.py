@@ -78,7 +78,7 @@ def _warnings(db: Session) -> list[str]:
     )
     for destination, count, refusal in unsent:
         if cause := errors.get(destination) or refusal:
-            warnings.append(f"Objects that wait for {destination}: {count}. {cause}")
+            warnings.append(f"{cause} Objects that wait for {destination}: {count}.")
     return warnings
 
 

@@ -1,4 +1,4 @@
-"""How a series stands, in one word and one sentence. Only a whole, current answer is `ok`."""
+"""How a series stands, in one word and one sentence. Only a check that passed is green."""
 
 from dataclasses import dataclass
 from enum import StrEnum
@@ -21,8 +21,10 @@ class State(StrEnum):
     WAITING = "waiting"
     RESEARCH = "research"
     CORRECTED = "corrected"
-    OK = "ok"
-    MEASURED = "measured"  # a number; a patient's delivery has its check beside it
+    PASS = "pass"
+    # These two describe, and judge nothing.
+    LABELLED = "labelled"
+    MEASURED = "measured"
 
     @property
     def rank(self) -> int:
@@ -86,8 +88,8 @@ def _state(body: dict[str, Any]) -> State:
         return State(body["status"])
     if body.get("research"):
         return State.RESEARCH
-    if body.get("verdict", "pass") != "pass":
-        return State.FLAG if body["verdict"] == "flag" else State.NOT_CHECKED
-    if body["kind"] in ("compton", "pgt"):
-        return State.MEASURED
-    return State.OK if body.get("complete", True) else State.INCOMPLETE
+    if body["kind"] == "check":
+        return State[body["verdict"].upper()]
+    if body["kind"] == "region":
+        return State.LABELLED if body["complete"] else State.INCOMPLETE
+    return State.MEASURED

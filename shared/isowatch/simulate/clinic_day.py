@@ -58,7 +58,7 @@ def clinic_day(moment: datetime, scans: int, rng: np.random.Generator) -> Iterat
             region=booking.region,
             patient_position=booking.position,
             voxel_mm=_VOXEL_MM,
-            vary_body=is_patient,
+            vary_body=False,  # each procedural patient has a build and arms of their own
         )
         images = ct_series(
             scan.volume,

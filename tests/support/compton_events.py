@@ -21,7 +21,8 @@ def simulated(protons=2e8, kmu_per_min=20, shift_mm=0, seed=0):
 def ideal_doubles(count, end_z_mm, entrance_z_mm=150, seed=0, beam_x_mm=0):
     """4.44 MeV gammas from a line, scattered in the upper layer and absorbed in the lower one."""
     rng, tries = np.random.default_rng(seed), 12 * count
-    source = np.outer(rng.uniform(end_z_mm, entrance_z_mm, tries), [0, 0, 1]) + [beam_x_mm, 0, 0]
+    source = np.outer(rng.uniform(end_z_mm, entrance_z_mm, tries), [0, 0, 1])
+    source[:, 0] = beam_x_mm
     first = rng.uniform([-47, -229, -105], [47, -219, 105], (tries, 3))
     second = first + rng.uniform([-18, 0, -18], [18, 0, 18], (tries, 3))
     second[:, 1] = rng.uniform(-249, -235, tries)

@@ -88,7 +88,7 @@ class DeliveryResult:
             "cones": measured.cones,
             "left_out": dict(measured.left_out),
             "shares": measured.shares,
-            "notes": measured.notes,
+            "notes": measured.notes + (_plan_notes(self.beam) if self.beam else []),
             "camera": self.camera.name,
             "plan": self.plan and self.beam and {"uid": self.plan.uid, "beam": self.beam.number},
         }
@@ -174,6 +174,12 @@ def _camera_to_patient(beam: "IonBeam | None", camera: Camera) -> NDArray[np.flo
         return beam.gantry_to_patient() @ camera.room.camera_to_gantry(beam.gantry_deg)
     except InputError:
         return None
+
+
+def _plan_notes(beam: "IonBeam") -> list[str]:
+    energies = len(np.unique(beam.energy_mev))
+    mixed = f"Beam {beam.number} has {energies} energies: the range is a mean of those recorded."
+    return [mixed] * (energies > 1)
 
 
 def _plan_doubt(beam: "IonBeam", camera: Camera) -> str | None:

@@ -31,9 +31,12 @@ class Store:
     def path(self, digest: str) -> Path:
         return self.root / digest[:2] / digest
 
-    def require_room(self) -> None:
+    def has_room(self) -> bool:
         """Stop short of a full disk, so that the database can still record the work in hand."""
-        if shutil.disk_usage(self.root).free < self._min_free_mb * 2**20:
+        return shutil.disk_usage(self.root).free > self._min_free_mb * 2**20
+
+    def require_room(self) -> None:
+        if not self.has_room():
             raise OSError(errno.ENOSPC, f"Less than {self._min_free_mb} MB is free in {self.root}")
 
     @contextmanager

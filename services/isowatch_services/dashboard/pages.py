@@ -66,9 +66,7 @@ def day() -> ResponseReturnValue:
 
 def _warnings(db: Session) -> list[str]:
     warnings = [f"The {service} service is not running." for service in silent_services(db)]
-    try:
-        node.store.require_room()
-    except OSError:
+    if not node.store.has_room():
         warnings.append("The disk is full, so nothing more is accepted.")
     errors = {j.task: j.error for j in db.scalars(select(Job).where(Job.queue == EXCHANGE_QUEUE))}
     unsent = db.execute(

@@ -34,9 +34,7 @@ log = logging.getLogger(__name__)
 def listening(node: Node) -> Iterator[None]:
     # Any storage class in any syntax: a refused private plan can cost the slices behind it.
     _config.UNRESTRICTED_STORAGE_SERVICE = True
-    # The bytes go to disk as they come, into a file that the store can link to.
-    _config.STORE_RECV_CHUNKED_DATASET = True
-    tempfile.tempdir = str(node.store.incoming)
+    tempfile.tempdir = str(node.store.incoming)  # pynetdicom's files, for the store to link to
 
     settings = node.settings.listener
     entity = application_entity(settings.ae_title)
@@ -78,8 +76,17 @@ class Receiver:
             log.warning("Refused %r at %s: it is not a listed caller.", title, requestor.address)
             event.assoc.acse.send_reject(*_UNKNOWN_CALLER)
             event.assoc.kill()
+        self._receive_to_disk_if_there_is_room()
+
+    def _receive_to_disk_if_there_is_room(self) -> None:
+        """On a full disk pynetdicom's own write would end the association before we can answer."""
+        _config.STORE_RECV_CHUNKED_DATASET = self._node.store.has_room()
 
     def store(self, event: Event) -> int:
+        self._receive_to_disk_if_there_is_room()
+        if not event.dataset_path:
+            log.error("An object is refused: the disk is full.")
+            return OUT_OF_RESOURCES
         try:
             receipt = take_in(self._node, event.dataset_path, event.assoc.requestor.ae_title)
         except OSError as error:

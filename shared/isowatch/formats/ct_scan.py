@@ -34,7 +34,7 @@ class CtScan:
         ):
             heights_mm = np.array([ct_slice.position_mm[2] for ct_slice in self.slices])
             nearest = np.abs(heights_mm[:, None] - self.volume.z_mm).argmin(axis=1)
-            return np.take(labels, nearest, axis=0)
+            return np.asarray(labels[nearest], dtype=np.uint8)
         image = self.volume.to_image(labels)
         direction = np.column_stack([*first.orientation.reshape(2, 3), first.normal])
         planes = [

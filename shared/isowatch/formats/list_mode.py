@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from datetime import datetime
 from io import BytesIO
 from pathlib import Path
-from typing import Annotated, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, model_validator
 from pydicom import Dataset, FileMetaDataset, uid
@@ -119,32 +119,31 @@ def _described(delivery: Delivery, kind: Role, identity: str, moment: datetime) 
         "CurrentFractionNumber": delivery.fraction,
         "ReferencedInstanceSequence": _references(delivery) or None,
     }
+    attributes: dict[Any, Any] = {
+        **dict.fromkeys((*empty, "StudyID", "StudyDate", "StudyTime", "Laterality"), ""),
+        **{keyword: value for keyword, value in optional.items() if value is not None},
+        "SpecificCharacterSet": "ISO_IR 192",
+        "SOPClassUID": uid.RawDataStorage,
+        "SOPInstanceUID": derived("instance"),
+        "SeriesInstanceUID": derived("series"),
+        "StudyInstanceUID": delivery.study_uid or derived("study"),
+        "PatientID": delivery.patient_id,
+        "PatientName": delivery.patient_name,
+        "Modality": "OT",
+        "SeriesNumber": 1,
+        "InstanceNumber": 1,
+        "SeriesDescription": kind.words,
+        "Manufacturer": MANUFACTURER,
+        "SoftwareVersions": __version__,
+        "StationName": delivery.detector,
+        "ContentDate": day,
+        "ContentTime": time,
+        "ContentLabel": kind.upper(),
+        "CreatorVersionUID": LIST_MODE_VERSION_UID,
+        "AcquisitionContextSequence": [],
+    }
     dataset = Dataset()
-    dataset.update(
-        {
-            **dict.fromkeys((*empty, "StudyID", "StudyDate", "StudyTime", "Laterality"), ""),
-            **{keyword: value for keyword, value in optional.items() if value is not None},
-            "SpecificCharacterSet": "ISO_IR 192",
-            "SOPClassUID": uid.RawDataStorage,
-            "SOPInstanceUID": derived("instance"),
-            "SeriesInstanceUID": derived("series"),
-            "StudyInstanceUID": delivery.study_uid or derived("study"),
-            "PatientID": delivery.patient_id,
-            "PatientName": delivery.patient_name,
-            "Modality": "OT",
-            "SeriesNumber": 1,
-            "InstanceNumber": 1,
-            "SeriesDescription": kind.words,
-            "Manufacturer": MANUFACTURER,
-            "SoftwareVersions": __version__,
-            "StationName": delivery.detector,
-            "ContentDate": day,
-            "ContentTime": time,
-            "ContentLabel": kind.upper(),
-            "CreatorVersionUID": LIST_MODE_VERSION_UID,
-            "AcquisitionContextSequence": [],
-        }
-    )
+    dataset.update(attributes)
     dataset.file_meta = FileMetaDataset()
     dataset.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     return dataset

@@ -22,7 +22,8 @@ from isowatch.models import StoredModel
 from isowatch.pipeline.compton_delivery import DeliveryResult, analyse_delivery
 from isowatch.pipeline.prompt_gamma import Inputs, Measured, findings
 from isowatch.pipeline.run import Finding, Run
-from isowatch.simulate.compton import Target, simulate_delivery
+from isowatch.simulate.compton import simulate_delivery
+from isowatch.simulate.compton.source import Target
 
 _EMISSION = own_code("EMISSION", "Relative prompt gamma emission")
 

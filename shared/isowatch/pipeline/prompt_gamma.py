@@ -162,7 +162,7 @@ def _documents(
     files = sorted([*run.series, *run.related], key=lambda file: file.header.role is not Role.PLAN)
     sources = [read_dicom(file.path, pixels=False) for file in files]
     is_research = _context(run)["research"]
-    judgement = check and Judgement(Verdict(check.details["verdict"]), check.reason or "")
+    judgement = Judgement(Verdict(check.details["verdict"]), check.reason or "") if check else None
     description = "proton range" + " (research)" * is_research
     report = range_report(
         measured.quantities,

@@ -42,11 +42,14 @@ def new_postgresql_database():
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
-def make_node(request, tmp_path):
+def backend(request):
+    return request.param
+
+
+@pytest.fixture
+def make_node(request, backend, tmp_path):
     """Each node that a test makes opens the same database and store."""
-    url = (
-        request.getfixturevalue("new_postgresql_database")() if request.param != "sqlite" else None
-    )
+    url = request.getfixturevalue("new_postgresql_database")() if backend != "sqlite" else None
     nodes = []
 
     def make(**settings):

@@ -110,6 +110,8 @@ def test_a_model_is_activated_used_audited_and_rolled_back(isowatch, tmp_path):
     description = json.loads((ours / "model.json").read_text()) | {"name": "our own"}
     (ours / "model.json").write_text(json.dumps(description))
 
+    assert "There is no node" in isowatch("model", "activate", "region", "ours", status=1)
+    isowatch("init")
     isowatch("model", "activate", "region", "ours", "--machine", "Linac1")
     shutil.rmtree(ours)
     node = open_existing_node(None)

@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 import pytest
 from sqlalchemy import update
 
-from isowatch_services.core.tables import Review, Series
+from isowatch_services.core.tables import Delivery, Result, Review, Series
 from tests.support import scans
 from tests.support.nodes import analysed, receive, rows, run_deliveries
 from tests.support.servers import Archive
@@ -101,3 +101,35 @@ def test_a_sign_off_outlasts_a_rerun_but_not_a_changed_verdict(node, visitor):
     images[10].PixelData = b"\0\0"
     analysed(node, [images[10]])
     assert "<td>open</td>" in reviewer.get("/").text
+
+
+def test_a_correction_changes_where_a_scan_is_forwarded(monkeypatch, make_node, node, visitor):
+    tools = [
+        Archive(r).destination | {"send": ["scan"], "regions": [r]} for r in ("pelvis", "extremity")
+    ]
+    monkeypatch.setattr(node, "settings", make_node(destinations=tools).settings)
+    (result,) = analysed(node, scans.cbct())
+    assert {delivery.destination for delivery in rows(node, Delivery)} == {"pelvis"}
+
+    visitor("reviewer").post(f"/results/{result.id}/review", region="extremity")
+
+    assert {delivery.destination for delivery in rows(node, Delivery)} == {"extremity"}
+
+
+def test_a_flag_of_an_earlier_day_stays_on_todays_page_until_it_is_signed(node, visitor):
+    (result,) = analysed(node, scans.cbct())
+    flag = {
+        "kind": "check",
+        "check": "range",
+        "verdict": "flag",
+        "status": "ok",
+        "reason": "Moved.",
+    }
+    with node.database.write() as db:
+        db.execute(update(Series).values(received_at=datetime(2020, 1, 1, tzinfo=UTC)))
+        db.execute(update(Result).values(kind="check", body=flag))
+    reviewer = visitor("reviewer")
+
+    assert badges(reviewer.get("/")) == ["flag"]
+    reviewer.post(f"/results/{result.id}/review")
+    assert badges(reviewer.get("/")) == []

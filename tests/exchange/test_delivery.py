@@ -4,6 +4,7 @@ import pytest
 from pydicom import uid
 
 from isowatch.geometry.anatomy import Region
+from isowatch_services.core.intake import mark_transfer
 from isowatch_services.core.tables import Delivery, Job, JobState, now
 from tests.support import scans
 from tests.support.nodes import analysed, receive, rows, run_analyses, run_deliveries
@@ -133,3 +134,17 @@ def test_a_destination_hears_when_its_report_is_superseded(make_node, archive):
         "isowatch region: pelvis",
         "isowatch region: uncertain",
     ]
+
+
+def test_a_scan_is_held_while_its_transfer_is_unfinished(make_node, archive):
+    node = pelvis_tool(make_node, archive)
+    (result,) = analysed(node, scans.cbct())
+
+    with archive.running([CT]):
+        mark_transfer(node, [result.series_id], unfinished=True)
+        run_deliveries(node)
+        assert archive.received == []
+        mark_transfer(node, [result.series_id], unfinished=False)
+        run_deliveries(node)
+
+    assert len(archive.received) == result.body["slices"]

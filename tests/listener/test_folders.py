@@ -22,9 +22,9 @@ def node(make_node, folder):
     return make_node(watched_folders=[folder])
 
 
-def watch(node):
+def watch(node, **options):
     """As after a restart: only the database remembers."""
-    watcher = FolderWatcher(node)
+    watcher = FolderWatcher(node, **options)
     watcher.poll()
     watcher.poll()
 
@@ -111,7 +111,41 @@ def test_what_cannot_be_read_shows_as_failed(node, folder, files, cause):
     assert cause in result.body["reason"]
 
 
-def test_a_folder_that_is_absent_or_holds_the_node_is_refused(make_node, tmp_path):
-    for folder in (tmp_path / "absent", tmp_path):
-        with pytest.raises(InputError, match="watched_folders"):
-            FolderWatcher(make_node(watched_folders=[folder]))
+def test_a_folder_that_holds_the_node_is_refused(make_node, tmp_path):
+    with pytest.raises(InputError, match="watched_folders"):
+        FolderWatcher(make_node(watched_folders=[tmp_path]))
+
+
+def next_delivery(folder):
+    return {
+        "table": lambda: (folder / "latest.csv").write_text(EVENTS.replace("1.5", "2.55")),
+        "description": lambda: (folder / "latest.toml").write_text('patient_id = "SECOND"'),
+    }
+
+
+@pytest.fixture
+def first_delivery(node, folder):
+    (folder / "latest.toml").write_text('patient_id = "FIRST"')
+    (folder / "latest.csv").write_text(EVENTS)
+    watch(node)
+
+
+@pytest.mark.usefixtures("first_delivery")
+@pytest.mark.parametrize("order", [("table", "description"), ("description", "table")])
+def test_reused_names_never_give_one_patients_events_to_another(node, folder, tmp_path, order):
+    for file in order:
+        next_delivery(folder)[file]()
+        watch(node)
+
+    assert [series.header.patient_id for series in rows(node, Series)] == ["FIRST", "SECOND"]
+    assert ["2.55" in t["events"] for t in tables_in_use(node, tmp_path)] == [False, True]
+
+
+@pytest.mark.usefixtures("first_delivery")
+@pytest.mark.parametrize("file", ["table", "description"])
+def test_half_of_a_new_delivery_shows_as_failed_in_the_end(node, folder, file):
+    next_delivery(folder)[file]()
+
+    watch(node, patience_s=0)
+
+    assert "latest.csv is not analysed" in rows(node, Series)[1].header.fault

@@ -34,13 +34,13 @@ def node(tmp_path_factory):
         yield node
 
 
-def send(node, datasets):
+def send(node, datasets, ending="release"):
     entity = AE("LINAC")
     for kind in {(d.SOPClassUID, d.file_meta.TransferSyntaxUID) for d in datasets}:
         entity.add_requested_context(*kind)
     association = entity.associate("127.0.0.1", node.settings.listener.port)
     statuses = [association.send_c_store(dataset).Status for dataset in datasets]
-    association.release()
+    getattr(association, ending)()
     return statuses
 
 
@@ -113,6 +113,18 @@ def test_release_starts_a_whole_series_but_not_one_with_a_gap_or_sent_slice_by_s
     wait_until(lambda: job_of(node, whole[0]).published_at, "the job")
     assert job_of(node, gapped[0]).published_at is None
     assert job_of(node, singles[0]).published_at is None
+
+
+def test_a_scan_whose_transfer_broke_off_is_unfinished_until_one_is_released(node):
+    images = scans.cbct()
+
+    def is_unfinished():
+        return rows(node, Series, Series.id == stored(node, images[0]).series_id)[0].unfinished
+
+    send(node, images[:20], "abort")
+    assert is_unfinished()
+    send(node, images)
+    wait_until(lambda: not is_unfinished(), "the release")
 
 
 def test_interleaved_series_are_told_apart(node):

@@ -6,11 +6,12 @@ from pydicom import uid
 from isowatch.formats.list_mode import unwrap
 from isowatch.formats.table_sets import TableSet
 from isowatch.models import open_model
+from isowatch_services.core.intake import analyse_again
 from isowatch_services.core.models import activate
-from isowatch_services.core.tables import Delivery, Job
+from isowatch_services.core.tables import Delivery, Job, Series
 from tests.support import deliveries, scans
 from tests.support.deliveries import COMMISSIONED
-from tests.support.nodes import analysed, document, rows
+from tests.support.nodes import analysed, current_results, document, rows, run_analyses
 from tests.support.programs import dciodvfy_errors
 from tests.support.servers import Archive
 
@@ -18,6 +19,11 @@ from tests.support.servers import Archive
 @pytest.fixture(scope="module")
 def course(tmp_path_factory):
     return deliveries.TimingCourse(tmp_path_factory.mktemp("course"))
+
+
+@pytest.fixture
+def backend():
+    return "sqlite"
 
 
 @pytest.fixture
@@ -30,18 +36,24 @@ def clinic(make_node, course):
     return make
 
 
+def damaged(dataset):
+    dataset[0x7FE11001].value = dataset[0x7FE11001].value[:5000]
+    return dataset
+
+
 def checks(results):
     found = [result.body for result in results if result.kind == "check"]
     return sorted(found, key=lambda body: body["fraction"] or 0)
 
 
 def test_a_course_is_checked_against_its_first_fraction_in_any_order(clinic, course, tmp_path):
-    node = clinic()
+    node = clinic(destinations=[Archive().destination])
     first, same, deeper = (course.wrapped(n, name) for n, name in enumerate(course.NAMES, start=1))
 
     early = checks(analysed(node, [deeper, same]))
     assert [check["verdict"] for check in early] == ["not_checked", "flag"]
     assert "plan that the delivery names has not come" in early[0]["reason"]
+    assert rows(node, Delivery) == []
     results = analysed(node, [course.plan, first])
 
     assert [check["verdict"] for check in checks(results)] == ["not_checked", "pass", "flag"]
@@ -50,7 +62,7 @@ def test_a_course_is_checked_against_its_first_fraction_in_any_order(clinic, cou
     assert flag["fraction_id"] == f"{course.plan.SOPInstanceUID}/3"
     assert flag["reference_uid"] == first.SOPInstanceUID
     assert flag["shifts"][1]["shift_mm"] == pytest.approx(15, abs=4)
-    assert {job.queue for job in rows(node, Job)} == {"pg"}
+    assert {job.queue for job in rows(node, Job)} == {"pg", "exchange"}
     (measured,) = [r for r in results if r.kind == "pgt" and r.body["fraction"] == 3]
     report = document(node, measured, "sr")
     assert report.StudyInstanceUID == course.plan.StudyInstanceUID
@@ -58,8 +70,11 @@ def test_a_course_is_checked_against_its_first_fraction_in_any_order(clinic, cou
     assert [dciodvfy_errors(path) for path in scans.save([report, first], tmp_path)] == [[], []]
 
 
-def test_nothing_passes_or_flags_until_the_detector_is_commissioned(clinic, course):
-    node = clinic({"name": "PGT1"})
+@pytest.mark.parametrize(
+    "detector", [{"name": "PGT1"}, COMMISSIONED | {"commissioned_on": "2999-01-01"}]
+)
+def test_nothing_passes_or_flags_until_the_detector_is_commissioned(clinic, course, detector):
+    node = clinic(detector)
     objects = [course.wrapped(n, name) for n, name in enumerate(course.NAMES, start=1)]
 
     results = analysed(node, [course.plan, *objects])
@@ -122,10 +137,62 @@ def test_tables_survive_implicit_vr_byte_for_byte(course, tmp_path):
 
 
 def test_damaged_tables_fail_and_another_makers_raw_data_is_only_stored(clinic, course):
-    damaged, foreign = course.wrapped(1, "first"), course.wrapped(2, "same")
-    damaged[0x7FE11001].value = damaged[0x7FE11001].value[:5000]
+    foreign = course.wrapped(2, "same")
     foreign.CreatorVersionUID = "1.2.3"
 
-    measured, _ = analysed(clinic(), [damaged, foreign])
+    measured, _ = analysed(clinic(), [damaged(course.wrapped(1, "first")), foreign])
 
     assert "missing or damaged" in measured.body["reason"]
+
+
+def test_a_stale_export_does_not_pass(clinic, course):
+    objects = [course.wrapped(1, "first"), course.wrapped(2, "same"), course.wrapped(3, "same")]
+
+    *_, genuine, copy = checks(analysed(clinic(), [course.plan, *objects]))
+
+    assert (genuine["verdict"], copy["verdict"]) == ("pass", "not_checked")
+    assert "those of an earlier delivery" in copy["reason"]
+
+
+def test_a_damaged_first_fraction_gives_way_to_the_second_as_reference(clinic, course):
+    objects = [
+        damaged(course.wrapped(1, "first")),
+        course.wrapped(2, "same"),
+        course.wrapped(3, "deeper"),
+    ]
+
+    results = analysed(clinic(), [course.plan, *objects])
+
+    assert [check["verdict"] for check in checks(results)] == ["not_checked", "not_checked", "flag"]
+    assert "The reference is fraction 2." in checks(results)[2]["reason"]
+    assert "Fraction 1 is no usable reference" in results[2].body["notes"][-1]
+
+
+def test_a_pass_is_withdrawn_from_the_archive_when_its_rerun_fails(clinic, course, tmp_path):
+    node = clinic(destinations=[Archive().destination])
+    second = course.wrapped(2, "same")
+    passed = analysed(node, [course.plan, course.wrapped(1, "first"), second])[2]
+
+    *_, failed, check = analysed(node, [damaged(second)])
+
+    assert (failed.body["status"], check.body["verdict"]) == ("failed", "not_checked")
+    assert rows(node, Delivery)[-1].result_id == failed.id
+    report = document(node, failed, "sr")
+    assert document(node, passed, "sr").SOPInstanceUID in str(report.PredecessorDocumentsSequence)
+    assert dciodvfy_errors(scans.save([report], tmp_path)[0]) == []
+
+
+def test_a_flag_outlasts_a_model_that_is_away_and_a_crash_leaves_it_not_checked(clinic, course):
+    node = clinic()
+    flag = analysed(node, [course.plan, course.wrapped(1, "first"), course.wrapped(2, "deeper")])[
+        -1
+    ]
+    (node.settings.data_dir / "models").rename(node.settings.data_dir / "away")
+    with node.database.write() as db:
+        analyse_again(db, db.get(Series, flag.series_id))
+
+    for _ in range(node.settings.work.attempts + 1):
+        run_analyses(node)
+    assert current_results(node)[-1].id == flag.id
+    run_analyses(node, lambda *_: 1 / 0)
+    assert checks(current_results(node))[1]["verdict"] == "not_checked"

@@ -12,7 +12,7 @@ from isowatch.simulate.pgt import Setup, calibration_fields, scanned_field, simu
 from isowatch.simulate.pgt_events import write_deliveries
 from tests.support.scans import dicom_object, item
 
-COMMISSIONED = {"name": "pgt1", "commissioned_by": "physicist", "commissioned_on": "2027-01-01"}
+COMMISSIONED = {"name": "pgt1", "commissioned_by": "physicist", "commissioned_on": "2020-01-01"}
 ENERGY_MEV = 227.0
 
 

@@ -1,61 +1,81 @@
 """An analysis job: load the inputs, run the pipeline, record what it found."""
 
 import logging
-from typing import Any
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from sqlalchemy.orm import Session
 
 from isowatch.errors import InputError
-from isowatch.pipeline.routes import ROUTES, Route
-from isowatch.pipeline.run import Run, execute, load_analysis, result_of
+from isowatch.pipeline.execution import execute, load_analysis
+from isowatch.pipeline.routes import ROUTES
+from isowatch.pipeline.run import Document, Finding, Run, result_of
 from isowatch_services.core import jobs
-from isowatch_services.core.deliveries import queue_deliveries
+from isowatch_services.core.deliveries import queue_documents, route_scan
 from isowatch_services.core.detectors import detector_settings
 from isowatch_services.core.models import active_model
 from isowatch_services.core.node import Node
 from isowatch_services.core.objects import context_files, series_files
-from isowatch_services.core.results import current_results, latest_reports, new_result, record_run
-from isowatch_services.core.tables import Series
+from isowatch_services.core.results import current_results, latest_reports, record_run
+from isowatch_services.core.tables import Output, Result
 
 log = logging.getLogger(__name__)
 
 
 def analyse(node: Node, lease: jobs.Lease) -> None:
-    route = ROUTES[lease.task]
+    assert lease.series_id is not None
     with node.database.read() as db:
-        series = db.get_one(Series, lease.series_id)
-        run = _load_run(db, node, route, series)
-        done = {r.body.get("fingerprint") for r in current_results(db, series.id, route.kind)}
-
-    results = []
-    for finding in [] if run.fingerprint in done else execute(run):
-        digests = {kind: node.store.keep_bytes(data) for kind, data in finding.documents.items()}
-        results.append(new_result(result_of(run, finding), finding.part, run.inputs, digests))
-
+        run = load_inputs(db, node, lease.task, lease.series_id)
+        run = replace(run, model=active_model(db, node, lease.task, run.header.machine))
+        done = {r.body.get("fingerprint") for r in current_results(db, lease.series_id, lease.task)}
+    if run.route.uses_detector:
+        run = replace(run, settings=detector_settings(node.settings, run.header.machine))
+    results = [] if run.fingerprint in done else as_results(node, run, execute(run))
     with node.database.write() as db:
         if jobs.finish(db, lease) and results:
-            record_run(db, series.id, route.kind, results)
-            queue_deliveries(db, node.settings, results, [file.digest for file in run.series])
+            commit_run(db, node, lease.series_id, run, results)
             statuses = ", ".join(result.body["status"] for result in results)
-            log.info("Series %d, %s: %s.", series.id, route.kind, statuses)
+            log.info("Series %d, %s: %s.", lease.series_id, lease.task, statuses)
 
 
-def _load_run(db: Session, node: Node, route: Route, series: Series) -> Run:
-    files = series_files(db, node.store, series.id)
-    header = files[0].header
-    reports = latest_reports(db, series.id, route.kind)
-    settings: dict[str, Any] = {}
-    if route.uses_detector:
-        settings = detector_settings(node.settings, header.machine)
+def load_inputs(db: Session, node: Node, analysis: str, series_id: int) -> Run:
+    """Without model and settings."""
+    route, files = ROUTES[analysis], series_files(db, node.store, series_id)
+    header, reports = files[0].header, latest_reports(db, series_id, analysis)
     return Run(
         route,
         files,
         route.related(header, context_files(db, node.store, header)),
-        active_model(db, node, route.kind, header.machine),
-        settings,
+        model=None,
         earlier_reports={part: node.store.path(digest) for part, digest in reports.items()},
         with_capture=any("capture" in d.send for d in node.settings.destinations),
     )
+
+
+def as_results(node: Node, run: Run, findings: Iterable[Finding]) -> list[Result]:
+    """Their documents go into the store; the rows are not yet in the database."""
+    results = []
+    for finding in findings:
+        body, documents = result_of(run, finding), finding.documents
+        outputs = [
+            Output(document=kind, digest=node.store.keep_bytes(documents[kind]))
+            for kind in Document
+            if kind in documents
+        ]
+        results.append(
+            Result(
+                kind=body["kind"], part=finding.part, body=body, inputs=run.inputs, outputs=outputs
+            )
+        )
+    return results
+
+
+def commit_run(
+    db: Session, node: Node, series_id: int, run: Run, results: Sequence[Result]
+) -> None:
+    record_run(db, series_id, run.route.kind, results)
+    queue_documents(db, node.settings, results)
+    route_scan(db, node, series_id)
 
 
 def warm_up(node: Node, kind: str) -> None:
@@ -64,5 +84,5 @@ def warm_up(node: Node, kind: str) -> None:
         with node.database.read() as db:
             model = active_model(db, node, kind)
         load_analysis(kind, model)
-    except InputError as error:  # its jobs will fail with the same cause, where it is seen
+    except InputError as error:  # its jobs will show the same cause
         log.error("%s", error)

@@ -15,7 +15,7 @@ TASK = "isowatch.run_job"
 class FolderChannel(filesystem.Channel):
     def _get(self, queue: str, timeout: float | None = None) -> Any:
         try:
-            return super()._get(queue)
+            return super()._get(queue)  # type: ignore[no-untyped-call]
         except ValueError:
             # Kombu can take a file before its writer has filled it. The scheduler publishes again.
             raise Empty from None

@@ -1,52 +1,83 @@
 """Which destination is to get what."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from isowatch_services.core import jobs
-from isowatch_services.core.results import SCAN
+from isowatch_services.core.database import lock
+from isowatch_services.core.node import Node
+from isowatch_services.core.objects import series_files
+from isowatch_services.core.results import current_results
+from isowatch_services.core.reviews import NOT_A_PATIENT, standing_review
 from isowatch_services.core.settings import Destination, Settings
 from isowatch_services.core.tables import Delivery, Result
 
+SCAN = "scan"  # a delivery of the scan's own objects
 
-def queue_deliveries(
-    db: Session, settings: Settings, results: Sequence[Result], scan_digests: Sequence[str]
-) -> None:
-    """`results` are all those of one run."""
-    for destination in sorted(settings.destinations, key=lambda d: d.name):  # one order of locks
-        wanted = list(_documents(destination, results))
-        if SCAN in destination.send and _may_forward(destination, results):
-            # A scan cut short at one end looks whole, so give its last slices time to come.
-            due_at = jobs.after(settings.work.quiet_s)
-            wanted += [
-                Delivery(digest=digest, document=SCAN, result_id=results[0].id, due_at=due_at)
-                for digest in scan_digests
+
+def queue_documents(db: Session, settings: Settings, results: Sequence[Result]) -> None:
+    for destination in settings.destinations:
+        wanted = [
+            Delivery(digest=output.digest, document=output.document, result_id=result.id)
+            for result in results
+            # Whoever has a report must get the one that supersedes it, whatever that one says.
+            if _is_wanted(destination, result) or _has_earlier_report(destination, result)
+            for output in result.outputs
+            if output.document in destination.send
+        ]
+        _queue(db, destination, wanted)
+
+
+def route_scan(db: Session, node: Node, series_id: int) -> None:
+    """By its label as it now stands, which a rerun or a reviewer may just have changed."""
+    of_series = Delivery.result_id.in_(select(Result.id).filter_by(series_id=series_id))
+    db.execute(delete(Delivery).filter_by(document=SCAN, sent_at=None).where(of_series))
+    phases = current_results(db, series_id, "region")
+    regions = {_standing_region(result) for result in phases}
+    if not phases or None in regions or not all(result.body.get("complete") for result in phases):
+        return
+    # A scan cut short at one end looks whole, so give its last slices time to come.
+    due_at = jobs.after(node.settings.work.quiet_s)
+    for destination in node.settings.destinations:
+        if SCAN in destination.send and regions <= (destination.regions or regions):
+            wanted = [
+                Delivery(digest=file.digest, document=SCAN, result_id=phases[0].id, due_at=due_at)
+                for file in series_files(db, node.store, series_id)
             ]
-        queued = select(Delivery.digest).where(
-            Delivery.destination == destination.name,
-            Delivery.digest.in_([delivery.digest for delivery in wanted]),
-        )
-        known = set(db.scalars(queued))
-        if new := [delivery for delivery in wanted if delivery.digest not in known]:
-            for delivery in new:
-                delivery.destination = destination.name
-            db.add_all(new)
-            jobs.request_delivery(db, destination.name)
+            _queue(db, destination, wanted)
 
 
-def _documents(destination: Destination, results: Sequence[Result]) -> Iterator[Delivery]:
-    for result in results:
-        # Whoever has a report must get the one that supersedes it, whatever that one says.
-        if result.kind != "region" and not result.body["patient_id"]:
-            continue  # a bare table belongs in nobody's record
-        if _in_regions(destination, result) or _has_earlier_report(destination, result):
-            for output in result.outputs:
-                if output.document in destination.send:
-                    yield Delivery(
-                        digest=output.digest, document=output.document, result_id=result.id
-                    )
+def _standing_region(result: Result) -> str | None:
+    review = standing_review(result)
+    region = review.corrected_region if review else None
+    return None if region == NOT_A_PATIENT else region or result.body.get("region")
+
+
+def _queue(db: Session, destination: Destination, wanted: Sequence[Delivery]) -> None:
+    if not wanted:
+        return
+    lock(db, "deliveries")
+    queued = select(Delivery.digest).where(
+        Delivery.destination == destination.name,
+        Delivery.digest.in_([delivery.digest for delivery in wanted]),
+    )
+    known = set(db.scalars(queued))
+    if new := [delivery for delivery in wanted if delivery.digest not in known]:
+        for delivery in new:
+            delivery.destination = destination.name
+        db.add_all(new)
+        jobs.request_delivery(db, destination.name)
+
+
+def _is_wanted(destination: Destination, result: Result) -> bool:
+    body = result.body
+    if result.kind == "region":
+        return destination.regions is None or body.get("region") in destination.regions
+    # An ID that was typed, and that its plan does not bear out, must not enter an archive.
+    is_identified = body["patient_id"] and (body.get("plan") or not body["plan_uid"])
+    return destination.regions is None and bool(is_identified)
 
 
 def _has_earlier_report(destination: Destination, result: Result) -> bool:
@@ -55,16 +86,4 @@ def _has_earlier_report(destination: Destination, result: Result) -> bool:
         for earlier in result.series.results
         if earlier.superseded_at and earlier.analysis == result.analysis
         for delivery in earlier.deliveries
-    )
-
-
-def _in_regions(destination: Destination, result: Result) -> bool:
-    return destination.regions is None or result.body.get("region") in destination.regions
-
-
-def _may_forward(destination: Destination, results: Sequence[Result]) -> bool:
-    """Only a whole scan of a patient, with every phase in a wanted region."""
-    return all(
-        result.body.get("region") and result.body["complete"] and _in_regions(destination, result)
-        for result in results
     )

@@ -1,7 +1,7 @@
 """The one way in: store an object, index it, and ask for the work that it calls for."""
 
-import hashlib
 import shutil
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +11,7 @@ from sqlalchemy.orm import Session
 
 from isowatch.errors import InputError
 from isowatch.formats.dicom import content_digest
+from isowatch.formats.files import file_digest
 from isowatch.formats.header import Header, Role, read_header
 from isowatch.formats.inventory import DicomFile, series_identity
 from isowatch.pipeline.routes import ANALYSED_ROLES, RELATED_ROLES, routes_for
@@ -75,6 +76,12 @@ def take_in_dataset(node: Node, dataset: Dataset, sender: str) -> Receipt:
         return take_in(node, incoming, sender)
 
 
+def mark_transfer(node: Node, series_ids: Iterable[int], *, unfinished: bool) -> None:
+    with node.database.write() as db:
+        for series_id in sorted(series_ids):
+            db.execute(update(Series).filter_by(id=series_id).values(unfinished=unfinished))
+
+
 def analyse_again(db: Session, series: Series) -> None:
     lock(db, "patient", series.header.patient_id)
     for route in routes_for(series.header.role):
@@ -87,9 +94,8 @@ def _identify(path: Path, fault: str) -> tuple[Header, str]:
             return read_header(path), content_digest(path)
         except InputError as error:
             fault = str(error)
-    with path.open("rb") as file:
-        # Not the plain digest: the same bytes may be readable elsewhere, without their file meta.
-        digest = key_of("unreadable", hashlib.file_digest(file, "sha256").hexdigest())
+    # Not the plain digest: the same bytes may be readable elsewhere, or have another fault.
+    digest = key_of(fault, file_digest(path))
     return Header(Role.UNREADABLE, sop_uid=digest, fault=fault), digest
 
 

@@ -10,7 +10,6 @@ from sqlalchemy import ColumnElement, bindparam, case, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
 from isowatch.pipeline.routes import Route
-from isowatch_services.core.database import lock
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import Job, JobState, now
 
@@ -61,7 +60,7 @@ def request_analysis(db: Session, route: Route, series_id: int, due_at: datetime
 
 
 def request_delivery(db: Session, destination: str) -> None:
-    lock(db, "destination", destination)
+    """The caller holds the lock on deliveries."""
     key = f"deliver {destination}"
     if not db.connection().execute(_REQUEST_DELIVERY, {"job_key": key, "due": now()}).rowcount:
         db.add(Job(key=key, queue=EXCHANGE_QUEUE, task=destination, due_at=now()))

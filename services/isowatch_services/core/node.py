@@ -1,5 +1,6 @@
 """A node's settings, database, store and broker, opened together."""
 
+import os
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -8,7 +9,7 @@ from sqlalchemy import URL
 
 from isowatch.errors import InputError
 from isowatch_services.core.database import Database
-from isowatch_services.core.settings import Settings, load_settings
+from isowatch_services.core.settings import DEFAULT_FILE, Settings, load_settings
 from isowatch_services.core.store import Store
 
 if TYPE_CHECKING:
@@ -48,8 +49,9 @@ def node_exists(settings: Settings) -> bool:
 
 
 def open_existing_node(config_path: Path | None) -> Node:
-    """For commands that only look: in the wrong folder they must not make an empty node."""
+    """Run in the wrong folder, a command must not make an empty node and report success."""
     settings = load_settings(config_path)
-    if not node_exists(settings):
+    is_described = config_path or DEFAULT_FILE.exists() or "ISOWATCH_DATA_DIR" in os.environ
+    if not (is_described or node_exists(settings)):
         raise InputError(f"There is no node in {settings.data_dir}. Name its file with --config.")
     return Node(settings)

@@ -74,6 +74,8 @@ class Series(Row):
     header: Mapped[Header]  # its first object's
     sender: Mapped[str]
     received_at: Mapped[datetime] = mapped_column(default=now, index=True)
+    # An association that carried it is still open, or broke off.
+    unfinished: Mapped[bool] = mapped_column(default=False)
 
     results: Mapped[list["Result"]] = relationship(back_populates="series", order_by="Result.id")
     jobs: Mapped[list["Job"]] = relationship(back_populates="series")
@@ -234,9 +236,10 @@ class Heartbeat(Row):
 
 
 class FolderFile(Row):
-    """A watched file as it was when last taken in. Both are digests."""
+    """A watched file as it was when last taken in. It holds only digests."""
 
     __tablename__ = "folder_files"
 
     path_key: Mapped[str] = mapped_column(unique=True)
     signature: Mapped[str]
+    pairing: Mapped[dict[str, Any]]  # of a table with its description and spots

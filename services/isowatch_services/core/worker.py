@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Callable
 
 from celery.exceptions import SecurityWarning
+from sqlalchemy.exc import OperationalError
 
 from isowatch.errors import InputError
 from isowatch_services.core import jobs
@@ -54,15 +55,25 @@ def run_job(node: Node, job_id: int, work: Work) -> None:
         with repeating(lambda: jobs.renew(node, lease), limits.lease_s / 4):
             work(node, lease)
     except Exception as error:  # whatever it is, the next patient's job must run
-        cause = str(error)
-        if isinstance(error, InputError | ConnectionError):
-            log.warning("Job %d: %s", job_id, cause)
-        else:
-            log.exception("Job %d raised.", job_id)
-            cause = f"It stopped with {type(error).__name__}: {error}"
-        with node.database.write() as db:
-            if job := jobs.leased_job(db, lease):
-                retry_or_set_aside(db, node, job, cause.replace("\0", ""))
+        _record_failure(node, lease, error)
     finally:
         faulthandler.cancel_dump_traceback_later()
     jobs.publish_due(node)
+
+
+def _record_failure(node: Node, lease: jobs.Lease, error: Exception) -> None:
+    # A destination, disk, database or model that is away is not the data's fault, and comes back.
+    is_passing = isinstance(error, InputError | ConnectionError | OperationalError) or (
+        isinstance(error, OSError) and error.errno is not None
+    )
+    cause = f"{error}" if is_passing else f"It stopped with {type(error).__name__}: {error}"
+    if is_passing:
+        log.warning("Job %d: %s", lease.job_id, cause)
+    else:
+        log.error("Job %d raised.", lease.job_id, exc_info=error)
+    with node.database.write() as db:
+        job = jobs.leased_job(db, lease)
+        if job and is_passing:
+            jobs.back_off(job, cause)
+        elif job:
+            retry_or_set_aside(db, node, job, cause.replace("\0", ""))

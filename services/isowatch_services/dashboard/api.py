@@ -92,6 +92,7 @@ def _as_json(result: Result) -> dict[str, Any]:
         "supersedes": result.predecessor_id,
         "superseded": result.superseded_at is not None,
         "rerun_pending": any(job.is_open for job in result.series.jobs),
+        "transfer_unfinished": result.series.unfinished,
         "review": review
         and {
             "reviewer": review.reviewer,

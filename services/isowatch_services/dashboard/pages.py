@@ -1,5 +1,6 @@
 """The day's list and a scan's page."""
 
+import os
 from collections import Counter
 from datetime import date, datetime, time, timedelta
 
@@ -12,6 +13,7 @@ from sqlalchemy.orm import Session, selectinload
 from isowatch.geometry.anatomy import Region
 from isowatch.pipeline.routes import ANALYSED_ROLES
 from isowatch_services.core import audit, reviews
+from isowatch_services.core.deliveries import route_scan
 from isowatch_services.core.heartbeats import silent_services
 from isowatch_services.core.intake import analyse_again
 from isowatch_services.core.jobs import EXCHANGE_QUEUE
@@ -21,6 +23,12 @@ from isowatch_services.dashboard.standing import State, show, standing_of
 
 LABELS = (*Region, reviews.NOT_A_PATIENT)
 MAX_COMMENT_LENGTH = 2000
+
+_UNSIGNED_FLAGS = (
+    select(Result.series_id)
+    .filter_by(kind="check", superseded_at=None)
+    .where(Result.body["verdict"].as_string() == "flag", ~Result.reviews.any())
+)
 
 blueprint = Blueprint("pages", __name__)
 
@@ -35,12 +43,14 @@ def day() -> ResponseReturnValue:
     except (ValueError, OverflowError):
         abort(400, "Write the day as 2027-01-04.")
     start, end = (datetime.combine(d, time(), zone) for d in (shown_day, after))
-    that_day = Series.received_at >= start, Series.received_at < end
+    listed = that_day = (Series.received_at >= start) & (Series.received_at < end)
+    if shown_day == today:  # a flag must not drop out of sight at midnight, or arise out of sight
+        listed = that_day | Series.id.in_(_UNSIGNED_FLAGS)
     results = selectinload(Series.results)
     with node.database.read() as db:
         series = db.scalars(
             select(Series)
-            .where(*that_day, Series.role.in_(ANALYSED_ROLES))
+            .where(listed, Series.role.in_(ANALYSED_ROLES))
             .order_by(Series.id.desc())
             .options(
                 selectinload(Series.jobs),
@@ -50,7 +60,7 @@ def day() -> ResponseReturnValue:
             )
         )
         rows = sorted(map(standing_of, series), key=lambda row: (row.is_reviewed, row.state.rank))
-        others = db.scalars(select(Series).where(*that_day, Series.role.not_in(ANALYSED_ROLES)))
+        others = db.scalars(select(Series).where(that_day, Series.role.not_in(ANALYSED_ROLES)))
         return render_template(
             "day.html",
             day=shown_day,
@@ -68,6 +78,9 @@ def _warnings(db: Session) -> list[str]:
     warnings = [f"The {service} service is not running." for service in silent_services(db)]
     if not node.store.has_room():
         warnings.append("The disk is full, so nothing more is accepted.")
+    for folder in node.settings.watched_folders:
+        if not os.access(folder, os.R_OK | os.X_OK):
+            warnings.append(f"The watched folder {folder} cannot be read.")
     errors = {j.task: j.error for j in db.scalars(select(Job).where(Job.queue == EXCHANGE_QUEUE))}
     unsent = db.execute(
         select(Delivery.destination, func.count(), func.max(Delivery.error))
@@ -131,6 +144,7 @@ def review(result_id: int) -> ResponseReturnValue:
                 corrected_region=region,
                 comment=comment,
             )
+            route_scan(db, node, series_id)
     except reviews.OutdatedError as error:
         return scan(series_id, conflict=str(error))
     flash("Signed.")

@@ -2,7 +2,6 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
 
 from isowatch.geometry.anatomy import Region
 from isowatch.pipeline.wording import headline, sentence
@@ -49,7 +48,9 @@ class Standing:
 
     @property
     def state(self) -> State:
-        return State.WAITING if self.is_waiting else self.results[0].state
+        """A rerun hides no flag."""
+        is_flagged = any(shown.state is State.FLAG for shown in self.results)
+        return State.WAITING if self.is_waiting and not is_flagged else self.results[0].state
 
     @property
     def is_reviewed(self) -> bool:
@@ -77,13 +78,17 @@ def region_words(region: str) -> str:
 def show(result: Result) -> Shown:
     review = standing_review(result)
     body = result.body
+    said = sentence(body)
+    if result.series.unfinished:
+        said = f"The sender broke off or has not finished, so slices may be missing. {said}"
     if review and review.corrected_region:
-        said = f"The model gave: {headline(body)}. {sentence(body)}"
+        said = f"The model gave: {headline(body)}. {said}"
         return Shown(result, State.CORRECTED, region_words(review.corrected_region), said, review)
-    return Shown(result, _state(body), headline(body), sentence(body), review)
+    return Shown(result, _state(result), headline(body), said, review)
 
 
-def _state(body: dict[str, Any]) -> State:
+def _state(result: Result) -> State:
+    body = result.body
     if body["status"] != "ok":
         return State(body["status"])
     if body.get("research"):
@@ -91,5 +96,9 @@ def _state(body: dict[str, Any]) -> State:
     if body["kind"] == "check":
         return State[body["verdict"].upper()]
     if body["kind"] == "region":
-        return State.LABELLED if body["complete"] else State.INCOMPLETE
+        return (
+            State.LABELLED
+            if body["complete"] and not result.series.unfinished
+            else State.INCOMPLETE
+        )
     return State.MEASURED

@@ -9,9 +9,9 @@ from sqlalchemy import ColumnElement, func, select, update
 from isowatch.errors import InputError
 from isowatch.formats.dicom import read_dicom
 from isowatch_services.core import jobs
+from isowatch_services.core.deliveries import SCAN
 from isowatch_services.core.node import Node
-from isowatch_services.core.results import SCAN
-from isowatch_services.core.tables import Delivery, Job, JobState, Result, now
+from isowatch_services.core.tables import Delivery, Job, JobState, Result, Series, now
 from isowatch_services.exchange.sender import RefusedError, associate, send
 
 BATCH = 1000  # a scan goes in one association; then other destinations get their turn
@@ -40,16 +40,17 @@ def deliver(node: Node, lease: jobs.Lease) -> None:
                 _send(node, peer, delivery)
     with node.database.write() as db:
         next_due_at = db.scalar(select(func.min(Delivery.due_at)).where(*unsent))
-        pause_s = 0 if due else 1  # what is left waits for an analysis
+        pause_s = 0 if due else 5  # what is left waits for an analysis or a sender
         jobs.finish(db, lease, again_at=next_due_at and max(next_due_at, jobs.after(pause_s)))
 
 
 def _scan_in_doubt() -> ColumnElement[bool]:
-    """More of it has come, so its region may yet change."""
+    """More of it has come or is to come, so its region may yet change."""
     being_analysed = (
         select(Result.id)
         .join(Job, Job.series_id == Result.series_id)
-        .where(Result.id == Delivery.result_id, Job.state != JobState.DONE)
+        .join(Series, Series.id == Result.series_id)
+        .where(Result.id == Delivery.result_id, (Job.state != JobState.DONE) | Series.unfinished)
     )
     return (Delivery.document == SCAN) & being_analysed.exists()
 

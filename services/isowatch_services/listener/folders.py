@@ -3,9 +3,8 @@
 import logging
 import os
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
-from functools import partial
 from pathlib import Path
 from typing import NoReturn
 
@@ -21,27 +20,28 @@ from isowatch_services.core.intake import take_in_copy, take_in_dataset
 from isowatch_services.core.keys import key_of
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import FolderFile
+from isowatch_services.listener.pairing import Pairing, has_other_spots, mismatch, pairing_of
 
 POLL_S = 0.5
+PATIENCE_S = 60  # for the rest of a delivery whose files are being replaced
 SENDER = "watched folder"
 _UNFINISHED = (".tmp", ".part", ".partial", ".filepart", ".crdownload")
 _LITTER = ("thumbs.db", "desktop.ini", "dicomdir")
-_OPENING_BYTES = 4096
 
 log = logging.getLogger(__name__)
 
 
 class FolderWatcher:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, node: Node, patience_s: float = PATIENCE_S) -> None:
+        self._node, self._patience_s = node, patience_s
         for folder in node.settings.watched_folders:
-            if not folder.is_dir():
-                raise InputError(f"watched_folders: {folder} is not a folder.")
             if node.settings.data_dir.is_relative_to(folder):
                 raise InputError(f"watched_folders: {folder} holds the node's own data_dir.")
+            if not folder.is_dir():  # a share that is away must not stop the DICOM listener
+                log.warning("The watched folder %s is not there.", folder)
         with node.database.read() as db:
-            self._taken = {row.path_key: row.signature for row in db.scalars(select(FolderFile))}
-        self._last_seen: dict[str, str] = {}
+            self._taken = {row.path_key: row for row in db.scalars(select(FolderFile))}
+        self._first_seen_s: dict[tuple[str, str], float] = {}
 
     def run(self) -> NoReturn:
         while True:
@@ -52,59 +52,68 @@ class FolderWatcher:
 
     def poll(self) -> None:
         """Take in what is new or changed, and has stood still since the poll before."""
-        seen = {}
-        for files, take in self._entries():
-            key = key_of(str(files[0]))
-            seen[key] = signature = _signature(files)
-            if self._taken.get(key) != signature == self._last_seen.get(key):
-                try:
-                    self._take_or_show_as_failed(files[0], take)
-                    self._remember(key, signature)
-                except (OSError, SQLAlchemyError) as error:  # the file's name may be a patient's
-                    log.error("A watched file will be tried again: %s", type(error).__name__)
-        self._last_seen = seen
+        before, self._first_seen_s = self._first_seen_s, {}
+        for path, tables in self._entries():
+            key, signature = key_of(str(path)), _signature(tables.files if tables else [path])
+            row = self._taken.get(key) or FolderFile(path_key=key, signature="", pairing={})
+            if row.signature == signature:
+                continue
+            seen_s = self._first_seen_s[key, signature] = before.get(
+                (key, signature), time.monotonic()
+            )
+            if (key, signature) not in before:
+                continue
+            try:
+                may_wait = time.monotonic() - seen_s < self._patience_s
+                if (pairing := self._take(path, tables, row.pairing, may_wait)) is not None:
+                    self._remember(
+                        FolderFile(id=row.id, path_key=key, signature=signature, pairing=pairing)
+                    )
+            except (OSError, SQLAlchemyError) as error:  # the file's name may be a patient's
+                log.error("A watched file will be tried again: %s", type(error).__name__)
 
-    def _entries(self) -> Iterator[tuple[list[Path], Callable[[], None]]]:
-        """The files that are read together, and the call that takes them in."""
+    def _entries(self) -> Iterator[tuple[Path, TableSet | None]]:
         for watched in self._node.settings.watched_folders:
             for folder, _, names in os.walk(watched):
                 files = [Path(folder, name) for name in sorted(names) if _is_data(name.lower())]
                 companions = [path for path in files if is_companion(path)]
                 for path in files:
-                    if is_companion(path) or not path.is_file():
-                        continue
-                    if is_table(path):
-                        tables = TableSet.around(path, companions)
-                        yield tables.files, partial(self._take_tables, tables)
-                    else:
-                        yield [path], partial(self._take_dicom, path)
+                    if not is_companion(path) and os.access(path, os.F_OK) and path.is_file():
+                        yield path, TableSet.around(path, companions) if is_table(path) else None
 
-    def _take_or_show_as_failed(self, path: Path, take: Callable[[], None]) -> None:
+    def _take(
+        self, path: Path, tables: TableSet | None, taken: Pairing, may_wait: bool
+    ) -> Pairing | None:
+        """What to remember of the file; None to look at it again."""
         try:
-            take()
+            if tables:
+                return self._take_tables(tables, taken, may_wait)
+            for outcome in list(import_paths(self._node, [path], SENDER)):
+                if isinstance(outcome, Skipped):
+                    raise InputError(f"{outcome.path}: {outcome.reason}")
         except InputError as error:
             fault = str(error).encode(errors="backslashreplace").decode()  # a name of any bytes
             take_in_copy(self._node, path, SENDER, fault)
+        return taken
 
-    def _take_dicom(self, path: Path) -> None:
-        for outcome in list(import_paths(self._node, [path], SENDER)):
-            if isinstance(outcome, Skipped):
-                raise InputError(f"{outcome.path}: {outcome.reason}")
-
-    def _take_tables(self, tables: TableSet) -> None:
-        # A table that has grown is the same delivery; another saved under its name is not.
-        with tables.events.open("rb") as file:
-            identity = key_of(str(tables.events), file.read(_OPENING_BYTES).hex())
-        receipt = take_in_dataset(self._node, tables.wrapped({}, identity), SENDER)
-        jobs.start_now(self._node, receipt.series_id)
+    def _take_tables(self, tables: TableSet, taken: Pairing, may_wait: bool) -> Pairing | None:
+        found = pairing_of(tables, bool(tables.delivery({}).patient_id))
+        fault = mismatch(taken, found)
+        if may_wait and (fault or has_other_spots(taken, found)):
+            return None
+        if fault:
+            raise InputError(f"{tables.events.name} is not analysed: {fault}.")
+        dataset = tables.wrapped({}, found["table"])
+        if pairing_of(tables, bool(dataset.PatientID)) != found:  # replaced while it was read
+            return None
+        jobs.start_now(self._node, take_in_dataset(self._node, dataset, SENDER).series_id)
         jobs.publish_due(self._node)
+        return found
 
-    def _remember(self, key: str, signature: str) -> None:
+    def _remember(self, row: FolderFile) -> None:
         with self._node.database.write() as db:
-            row = db.scalar(select(FolderFile).filter_by(path_key=key)) or FolderFile(path_key=key)
-            row.signature = signature
-            db.add(row)
-        self._taken[key] = signature
+            row = db.merge(row)
+        self._taken[row.path_key] = row
 
 
 def _is_data(name: str) -> bool:

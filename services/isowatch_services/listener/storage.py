@@ -15,10 +15,10 @@ from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 from sqlalchemy.exc import SQLAlchemyError
 
 from isowatch.errors import InputError
-from isowatch.formats.header import Header
+from isowatch.formats.header import Header, Role
 from isowatch.formats.inventory import looks_whole
 from isowatch_services.core import jobs
-from isowatch_services.core.intake import take_in
+from isowatch_services.core.intake import mark_transfer, take_in
 from isowatch_services.core.network import NO_DELAY, application_entity
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import Caller
@@ -87,8 +87,11 @@ class Receiver:
         if not event.dataset_path:
             log.error("An object is refused: the disk is full.")
             return OUT_OF_RESOURCES
+        carried = self._carried.setdefault(event.assoc, defaultdict(list))
         try:
             receipt = take_in(self._node, event.dataset_path, event.assoc.requestor.ae_title)
+            if receipt.series_id not in carried and receipt.header.role is Role.CBCT:
+                mark_transfer(self._node, [receipt.series_id], unfinished=True)
         except OSError as error:
             log.error("An object cannot be stored: %s", error)
             return OUT_OF_RESOURCES
@@ -98,12 +101,12 @@ class Receiver:
         except Exception:
             log.exception("An object cannot be taken in.")  # pynetdicom's own log is off
             raise
-        carried = self._carried.setdefault(event.assoc, defaultdict(list))
         carried[receipt.series_id].append(receipt.header)
         return STORED
 
     def start_work(self, event: Event) -> None:
         carried = self._carried.pop(event.assoc, {})
+        mark_transfer(self._node, carried, unfinished=False)
         whole = [series_id for series_id, headers in carried.items() if looks_whole(headers)]
         for series_id in whole:
             jobs.start_now(self._node, series_id)

@@ -1,5 +1,6 @@
 """Finding the files under a user's paths, zips included."""
 
+import hashlib
 import lzma
 import shutil
 import zipfile
@@ -25,6 +26,11 @@ class FoundFile:
 class Skipped:
     path: str
     reason: str
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def find_files(paths: Iterable[Path], scratch: Path) -> Iterator[FoundFile | Skipped]:

@@ -108,6 +108,7 @@ class Header:
     frames: int = 1
     plan_uid: str = ""  # the plan that it refers to
     reference_uid: str = ""  # the delivery that it is to be compared with
+    acquisition_uid: str = ""
     beam: int | None = None
     fraction: int | None = None
     fault: str = ""  # why the role is `unreadable`
@@ -149,6 +150,7 @@ def header_of(dataset: Dataset) -> Header:
         frames=_number(dataset, "NumberOfFrames") or 1,
         plan_uid=_referenced_uid(dataset, Role.PLAN),
         reference_uid=_referenced_uid(dataset, Role.RAW_DATA),
+        acquisition_uid=text(dataset, "AcquisitionUID"),
         beam=_number(dataset, "ReferencedBeamNumber"),
         fraction=_number(dataset, "CurrentFractionNumber"),
     )

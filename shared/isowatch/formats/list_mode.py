@@ -1,6 +1,5 @@
 """Prompt-gamma tables inside DICOM Raw Data objects. docs/prompt-gamma.md has the encoding."""
 
-import hashlib
 import shutil
 import zipfile
 from collections.abc import Mapping
@@ -15,7 +14,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from isowatch import __version__
 from isowatch.errors import InputError
 from isowatch.formats.dicom import read_dicom
-from isowatch.formats.files import ZIP_ERRORS
+from isowatch.formats.files import ZIP_ERRORS, file_digest
 from isowatch.formats.header import LIST_MODE_VERSION_UID, MANUFACTURER, Role
 from isowatch.formats.outputs import PRIVATE_SCHEME
 from isowatch.formats.tables import column_names
@@ -60,11 +59,7 @@ def kind_of_events(path: Path) -> Role | None:
 
 def content_identity(tables: Mapping[str, Path], delivery: Delivery) -> str:
     """The same for the same tables and description, whenever they are wrapped."""
-    digests = [delivery.model_dump_json()]
-    for name in sorted(tables):
-        with tables[name].open("rb") as file:
-            digests.append(hashlib.file_digest(file, "sha256").hexdigest())
-    return " ".join(digests)
+    return " ".join([delivery.model_dump_json(), *(file_digest(tables[n]) for n in sorted(tables))])
 
 
 def wrap(
@@ -80,6 +75,7 @@ def wrap(
     if sum(path.stat().st_size for path in tables.values()) > MAX_TABLE_BYTES:
         raise InputError(f"The tables exceed {MAX_TABLE_BYTES >> 30} GiB. Use gzip or Parquet.")
     dataset = _described(delivery, kind, identity, delivery.acquired_at or saved_at)
+    dataset.AcquisitionUID = uid.generate_uid(entropy_srcs=[file_digest(tables[EVENTS])])
     payload = BytesIO()
     with zipfile.ZipFile(payload, "w") as archive:
         for name in sorted(tables):

@@ -14,6 +14,8 @@ MILLIMETRE = Code("mm", "UCUM", "mm")
 NO_UNITS = Code("1", "UCUM", "no units")
 
 _COMMENT = Code("121106", "DCM", "Comment")
+_OUTCOME = Code("OUTCOME", PRIVATE_SCHEME, "Outcome")
+_FAILED = Code("FAILED", PRIVATE_SCHEME, "Not analysed")
 _DEVICE = sr.CodedConcept("121007", "DCM", "Device")
 _DEVICE_UID = uid.generate_uid(entropy_srcs=[MANUFACTURER])
 
@@ -72,6 +74,18 @@ def write_report(
     scheme.CodingSchemeName = "isowatch codes"
     report.CodingSchemeIdentificationSequence = [scheme]
     return report
+
+
+def withdrawal(reason: str, provenance: Provenance, predecessors: Sequence[Dataset]) -> Dataset:
+    """Supersedes reports whose data, as it now stands, cannot be analysed."""
+    return write_report(
+        [Group("Withdrawn", evaluations=[(_OUTCOME, _FAILED)], comment=reason)],
+        description="result withdrawn: not analysed",
+        procedure=own_code("ANALYSIS", "Automatic analysis"),
+        sources=predecessors[:1],
+        provenance=provenance,
+        predecessors=predecessors,
+    )
 
 
 def _measurement_group(

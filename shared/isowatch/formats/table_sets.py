@@ -36,12 +36,16 @@ class TableSet:
     def files(self) -> list[Path]:
         return [path for path in (self.events, self.spots, self.description) if path]
 
-    def wrapped(self, given: Mapping[str, object], identity: str | None = None) -> Dataset:
-        """`given` overrides the description. Without `identity` the UIDs follow the content."""
-        tables = {EVENTS: self.events} | ({SPOTS: self.spots} if self.spots else {})
+    def delivery(self, given: Mapping[str, object]) -> Delivery:
+        """`given` overrides the description."""
         values = read_toml(self.description) if self.description else {}
         source = self.description.name if self.description else "The delivery"
-        delivery = validated(Delivery, {**values, **given}, source)
+        return validated(Delivery, {**values, **given}, source)
+
+    def wrapped(self, given: Mapping[str, object], identity: str | None = None) -> Dataset:
+        """Without `identity` the UIDs follow the content."""
+        tables = {EVENTS: self.events} | ({SPOTS: self.spots} if self.spots else {})
+        delivery = self.delivery(given)
         saved_at = datetime.fromtimestamp(self.events.stat().st_mtime)
         return wrap(tables, delivery, identity or content_identity(tables, delivery), saved_at)
 

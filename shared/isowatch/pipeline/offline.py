@@ -14,8 +14,9 @@ from isowatch.formats.files import Skipped
 from isowatch.formats.header import Role
 from isowatch.formats.inventory import DicomFile, find_objects, group_series, latest_versions
 from isowatch.models import StoredModel, open_model, open_shipped_model
+from isowatch.pipeline.execution import execute, failed
 from isowatch.pipeline.routes import RELATED_ROLES, routes_for
-from isowatch.pipeline.run import Document, Finding, Run, Status, execute, result_of
+from isowatch.pipeline.run import Document, Finding, Run, result_of
 
 
 @dataclass(frozen=True)
@@ -104,4 +105,4 @@ def _findings(run: Run) -> list[Finding]:
     try:
         return execute(run)
     except Exception as error:  # one series must not cost the others their results
-        return [Finding(Status.FAILED, f"The analysis stopped: {type(error).__name__}: {error}")]
+        return failed(run, f"The analysis stopped: {type(error).__name__}: {error}")

@@ -15,5 +15,5 @@ def provenance_of(run: Run, part: str = "") -> tuple[Provenance, list[Dataset]]:
     ]
     # The SR names its predecessors, so going back to an earlier model must not reuse a UID.
     seed = " ".join([run.fingerprint, part, *(report.SOPInstanceUID for report in predecessors)])
-    assert run.model is not None
-    return Provenance(seed, f"isowatch {run.route.kind}", run.model.version), predecessors
+    model_version = run.model.version if run.model else "none"
+    return Provenance(seed, f"isowatch {run.route.kind}", model_version), predecessors

@@ -57,7 +57,7 @@ def _labeller(model: StoredModel) -> RegionLabeller:
 
 
 def _analyse_scan(run: Run, scan: CtScan, labeller: RegionLabeller) -> Finding:
-    frame_uids = run.series[0].header.frame_uids
+    frame_uids = run.header.frame_uids
     notes = []
     contoured = None
     if run.related:

@@ -29,7 +29,7 @@ def documents(
         Document.SR: encode(region_report(scan, label, provenance, predecessors)),
         Document.PICTURE: picture,
     }
-    if label.region and run.series[0].header.frame_uids:
+    if label.region and run.header.frame_uids:
         body = threshold_body(scan.volume) if contoured is None else contoured
         files[Document.SEG] = encode(region_segmentation(scan, label, body, provenance))
     if run.with_capture:

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from isowatch.formats.header import Header, Role
 from isowatch.formats.inventory import DicomFile
+from isowatch.pipeline.delivery_context import context_of
 
 # The kinds of object that one series' analysis can draw on from the rest of a patient's record.
 RELATED_ROLES = (Role.STRUCTURE_SET, Role.REGISTRATION, Role.PLAN, Role.COMPTON, Role.PGT)
@@ -38,32 +39,12 @@ def body_contour_sources(scan: Header, candidates: Sequence[DicomFile]) -> list[
     return []
 
 
-def plan_and_reference(delivery: Header, candidates: Sequence[DicomFile]) -> list[DicomFile]:
-    """The plan, and this beam's delivery that it names, or else its first on this detector."""
-
-    def setting(header: Header) -> tuple[object, ...]:
-        return header.role, header.plan_uid, header.beam, header.machine.casefold()
-
-    def is_reference(other: Header) -> bool:
-        if delivery.reference_uid:
-            return delivery.reference_uid == other.sop_uid != delivery.sop_uid
-        return 0 < (other.fraction or 0) < (delivery.fraction or 0)
-
-    plans = [c for c in candidates if c.header.role is Role.PLAN]
-    alike = [c for c in candidates if setting(c.header) == setting(delivery)]
-    references = sorted(
-        (c for c in alike if is_reference(c.header)),
-        key=lambda c: (c.header.fraction or 0, str(c.header.acquired_at), c.header.sop_uid),
-    )
-    return [plan for plan in plans if plan.header.sop_uid == delivery.plan_uid] + references[:1]
-
-
 ROUTES = {
     route.kind: route
     for route in [
         Route("region", "imaging", Role.CBCT, "isowatch.pipeline.region", body_contour_sources),
-        Route("compton", "pg", Role.COMPTON, "isowatch.pipeline.compton", plan_and_reference, True),
-        Route("pgt", "pg", Role.PGT, "isowatch.pipeline.pgt", plan_and_reference, True),
+        Route("compton", "pg", Role.COMPTON, "isowatch.pipeline.compton", context_of, True),
+        Route("pgt", "pg", Role.PGT, "isowatch.pipeline.pgt", context_of, True),
         Route("object", "imaging", Role.UNREADABLE, "isowatch.pipeline.unreadable"),
     ]
 }

@@ -5,16 +5,14 @@ import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
-from importlib import import_module
 from pathlib import Path
 from typing import Any
 
 from isowatch import __version__
-from isowatch.errors import InputError
 from isowatch.formats.header import Header
 from isowatch.formats.inventory import DicomFile
 from isowatch.models import StoredModel
-from isowatch.pipeline.routes import ROUTES, Route
+from isowatch.pipeline.routes import Route
 
 
 class Status(StrEnum):
@@ -45,6 +43,10 @@ class Run:
     with_capture: bool = False
 
     @property
+    def header(self) -> Header:
+        return self.series[0].header
+
+    @property
     def inputs(self) -> list[str]:
         return [file.digest for file in (*self.series, *self.related)]
 
@@ -65,37 +67,14 @@ class Finding:
     documents: Mapping[Document, bytes] = field(default_factory=dict)
 
 
-def execute(run: Run) -> list[Finding]:
-    """Input that cannot be analysed gives a failed finding; any other error is raised."""
-    try:
-        findings: list[Finding] = import_module(run.route.analysis).analyse(run)
-    except InputError as error:
-        return [Finding(Status.FAILED, str(error))]
-    return findings
-
-
-def load_analysis(kind: str, model: StoredModel | None) -> None:
-    """Do the slow first steps ahead of time. Raises InputError for a model that cannot run."""
-    analysis = import_module(ROUTES[kind].analysis)
-    if model:
-        analysis.warm_up(model)
-
-
-def identity_of(kind: str, header: Header, finding: Finding) -> dict[str, Any]:
-    """The keys that every result has. A finding's details can name another kind."""
-    return {
-        "kind": kind,
-        "patient_id": header.patient_id or None,
-        "series_uid": header.series_uid or None,
-        "status": finding.status.value,
-        "reason": finding.reason,
-    }
-
-
 def result_of(run: Run, finding: Finding) -> dict[str, Any]:
     """The result as `analyze --json` and the API give it."""
     return {
-        **identity_of(run.route.kind, run.series[0].header, finding),
+        "kind": run.route.kind,  # unless the finding's details name another
+        "patient_id": run.header.patient_id or None,
+        "series_uid": run.header.series_uid or None,
+        "status": finding.status.value,
+        "reason": finding.reason,
         "settings": dict(run.settings),
         **finding.details,
         "model": run.model and {"name": run.model.name, "version": run.model.version},

@@ -4,4 +4,4 @@ from isowatch.pipeline.run import Finding, Run, Status
 
 
 def analyse(run: Run) -> list[Finding]:
-    return [Finding(Status.FAILED, run.series[0].header.fault)]
+    return [Finding(Status.FAILED, run.header.fault)]

@@ -48,14 +48,13 @@ def list_models(config_path: Path | None, as_json: bool) -> None:
 def activate(kind: str, path: Path, machine: str, config_path: Path | None) -> None:
     """Copy a model into the node, and use it from the next analysis on."""
     from isowatch.models import open_model
-    from isowatch.pipeline.run import load_analysis
+    from isowatch.pipeline.execution import load_analysis
     from isowatch_services.core import audit, models
-    from isowatch_services.core.node import Node
-    from isowatch_services.core.settings import load_settings
+    from isowatch_services.core.node import open_existing_node
 
     model = open_model(path, kind)
     load_analysis(kind, model)  # a model that cannot run must not reach the workers
-    node = Node(load_settings(config_path))
+    node = open_existing_node(config_path)
     models.activate(node, model, machine, audit.operator())
     click.echo(f"The node in {node.settings.data_dir} now uses {model.name} ({model.version}).")
 

@@ -60,6 +60,7 @@ def test_tables_as_people_save_them_read_alike(saved, text):
         ('field,spot,x_mm\nA,0,"1,500"\n', "plain number"),
         ("field;spot;x_mm\nA;0;1,5\nA;1;1.500\n", "both points and commas"),
         (gzip.compress(b"field,spot,x_mm\nA,0,1.5\n")[:-9], "damaged"),
+        (b"PAR1" + bytes(40) + b"\x20\0\0\0PAR1", "damaged"),
         (b"PAR1 and nothing more", "damaged"),
     ],
 )

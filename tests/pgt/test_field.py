@@ -42,6 +42,31 @@ def test_what_the_reference_has_too_is_no_deviation(model, rng):
     assert not measure_field(first, model, second).areas
 
 
+def test_a_patch_without_numbers_is_a_doubt_but_scattered_spots_are_not(model, rng):
+    whole = scanned(rng, 0)
+    central = np.hypot(whole.spots.x_mm - 17, whole.spots.y_mm) < 12
+
+    def measured(lost):
+        return measure_field(replace(whole, counts=whole.counts * ~lost[:, None]), model)
+
+    assert measured(central).doubts == ("The spots round x 17, y 0 mm have no number.",)
+    scattered = measured(whole.spots.spot % 16 == 3)
+    assert not scattered.doubts
+    assert "Spots without a number: 14 of 225." in scattered.summary()
+
+
+def test_the_detectable_shift_is_that_of_the_worst_measured_part():
+    spots = scanned_field(Setup(), "a", 227, 0, side=30).spots
+    starved = np.hypot(spots.x_mm, spots.y_mm) < 32
+
+    even, uneven = (
+        find_areas(spots, shifts_of(np.zeros(900), own_mm)).detectable_mm
+        for own_mm in (2.0, np.where(starved, 6.0, 2.0))
+    )
+
+    assert uneven > 2 * even
+
+
 def test_unchanged_fields_alarm_at_the_stated_rate_despite_a_shared_error(rng):
     fields = rng.normal(0, 2, (150, len(SPOTS))) + rng.normal(0, 3, (150, 1))
 

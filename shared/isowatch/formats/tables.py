@@ -98,7 +98,7 @@ def write_table(path: Path, batches: pd.DataFrame | Iterable[pd.DataFrame]) -> N
         partial.unlink(missing_ok=True)
 
 
-_UNREADABLE = (pa.ArrowException, csv.Error, EOFError, gzip.BadGzipFile, zlib.error)
+_UNREADABLE = (pa.ArrowException, csv.Error, EOFError, OSError, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -113,6 +113,8 @@ class _Layout:
 
 
 def _unreadable(path: Path, error: Exception) -> InputError:
+    if isinstance(error, OSError) and error.errno:
+        raise error  # the disk's fault, not the file's
     return InputError(f"{path.name} is damaged, or is no CSV or Parquet table: {error}")
 
 

@@ -18,6 +18,7 @@ FALSE_ALARM_RATE = 0.04
 RADII_MM = (10.0, 17.0, 25.0, 35.0, 50.0)
 EDGE_MM = 3.0  # the logistic edge of a pencil beam whose σ is 5 mm
 STATED_RADIUS_MM = 25.0  # of the area for which the field's sensitivity is given
+UNDETECTABLE_MM = 999.0
 DRAWS = 1000
 MAX_AREAS = 6
 
@@ -36,7 +37,8 @@ class Area:
 @dataclass(frozen=True)
 class Search:
     areas: tuple[Area, ...]  # the clearest first
-    detectable_mm: float  # the shift of an area 50 mm across that is found nine times in ten
+    # The shift of an area 50 mm across that is found nine times in ten, where that is hardest.
+    detectable_mm: float
 
 
 def mean_shift(shifts: Shifts) -> tuple[float, float]:
@@ -47,14 +49,19 @@ def mean_shift(shifts: Shifts) -> tuple[float, float]:
 
 
 def find_areas(spots: Spots, shifts: Shifts, false_alarm_rate: float = FALSE_ALARM_RATE) -> Search:
-    """All spots have a number. An unchanged field shows any area at `false_alarm_rate`."""
+    """An unchanged field shows any area at `false_alarm_rate`."""
     shares, discs = _candidates(spots)
-    errors = _Errors(shifts, np.ones(len(spots), bool))
+    numbered = np.isfinite(shifts.shift_mm)
+    shifts = replace(
+        shifts,
+        shift_mm=np.where(numbered, shifts.shift_mm, 0),
+        own_mm=np.where(numbered, shifts.own_mm, 1),
+    )
+    errors = _Errors(shifts, numbered)
     information = errors.information(shares)
     thresholds = _thresholds(shares, information, discs[:, 2], errors, false_alarm_rate)
     needed_mm = (thresholds + special.ndtri(0.9)) / np.sqrt(information)
-    stated = discs[:, 2] == STATED_RADIUS_MM
-    detectable_mm = float(np.median(needed_mm[stated] if stated.any() else needed_mm[0]))
+    detectable_mm = min(float(needed_mm[_stated(shares, discs)].max()), UNDETECTABLE_MM)
 
     areas: list[Area] = []
     while len(areas) < MAX_AREAS:
@@ -65,7 +72,7 @@ def find_areas(spots: Spots, shifts: Shifts, false_alarm_rate: float = FALSE_ALA
             break
         share = shares[[best]].toarray()[0] * errors.used
         inside = spots[share >= share.max() / 2]
-        x_mm, y_mm, radius_mm = discs[best].tolist()
+        x_mm, y_mm, radius_mm, _ = discs[best].tolist()
         whole = np.isinf(radius_mm)
         areas.append(
             Area(
@@ -133,15 +140,26 @@ def _thresholds(
     return np.asarray(usual[size] + np.quantile((peaks - usual[:, None]).max(axis=0), 1 - rate))
 
 
+def _stated(shares: sparse.csr_array, discs: Floats) -> Integers:
+    """The discs of the stated size through all layers, but for those that hang over the rim."""
+    rows = np.flatnonzero((discs[:, 2] == STATED_RADIUS_MM) & (discs[:, 3] == shares.shape[1]))
+    if not len(rows):
+        return np.array([0])  # the whole field is smaller
+    spots = shares[rows].sum(axis=1)
+    return np.asarray(rows[spots >= 0.9 * np.median(spots)])
+
+
 def _candidates(spots: Spots) -> tuple[sparse.csr_array, Floats]:
-    """The share of each spot that each candidate shifts, and its x, y and radius."""
+    """The share of each spot that each candidate shifts, and its x, y, radius and layers' spots."""
     layers = [rows for _, rows in spots.by_energy()]
     everything = np.arange(len(spots))
     # A change at some depth shifts only the spots that reach it.
     cuts_mev = np.unique(np.quantile(spots.beam_energy_mev, [0, 0.5, 0.8], method="lower"))
     deep = [np.flatnonzero(spots.beam_energy_mev >= cut - 2 * SAME_ENERGY_MEV) for cut in cuts_mev]
     wholes = [everything, *deep[1:], *layers] if len(layers) > 1 else [everything]
-    parts = [(_row(rows, len(spots)), np.array([[np.nan, np.nan, np.inf]])) for rows in wholes]
+    parts = [
+        (_row(rows, len(spots)), np.array([[np.nan, np.nan, np.inf, len(rows)]])) for rows in wholes
+    ]
     places_mm = np.column_stack([spots.x_mm, spots.y_mm])
     width_mm = np.linalg.norm(np.ptp(places_mm, axis=0))
     for rows in deep if len(layers) > 1 else [everything]:
@@ -164,4 +182,4 @@ def _discs(places_mm: Floats, rows: Integers, radius_mm: float) -> tuple[sparse.
         (special.expit((radius_mm - near["v"]) / EDGE_MM), (near["i"], rows[near["j"]])),
         shape=(len(centres_mm), len(places_mm)),
     )
-    return shares, np.column_stack([centres_mm, np.full(len(centres_mm), radius_mm)])
+    return shares, np.hstack([centres_mm, np.tile([radius_mm, len(rows)], (len(centres_mm), 1))])

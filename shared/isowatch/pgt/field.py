@@ -4,15 +4,17 @@ from collections import Counter
 from dataclasses import dataclass, replace
 
 import numpy as np
+from scipy.spatial import KDTree
 
 from isowatch.pgt.areas import FALSE_ALARM_RATE, Area, find_areas, mean_shift
-from isowatch.pgt.data import Floats, Shifts, Spectra, Spots
+from isowatch.pgt.data import Flags, Floats, Shifts, Spectra, Spots
 from isowatch.pgt.estimator import UNLIKE
 from isowatch.pgt.maps import RangeMap, range_map
 from isowatch.pgt.matching import difference, partners
 from isowatch.pgt.model import TimingModel
 
 MAX_UNMEASURED_SHARE = 0.2  # of the spots
+PATCH_SPOTS, MAX_UNMEASURED_IN_PATCH = 9, 6
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class FieldShifts:
         if self.mean_shift_mm is None:
             return ["No spot has a range shift."]
         sentences = [f"Mean shift {self.mean_shift_mm:+.1f} ± {self.mean_uncertainty_mm:.1f} mm."]
+        if lost := np.isnan(self.shifts.shift_mm).sum():
+            sentences.append(f"Spots without a number: {lost} of {len(self.spots)}.")
         for number, area in enumerate(self.areas, start=1):
             energies = " to ".join(dict.fromkeys(f"{energy:g}" for energy in area.energies_mev))
             where = (
@@ -82,13 +86,14 @@ def measure_field(
     if lost > MAX_UNMEASURED_SHARE * len(spots) or causes[UNLIKE] > 1 + len(spots) // 200:
         cause = causes.most_common(1)[0][0]
         doubts.append(f"{lost} of {len(spots)} spots have no number, most often because {cause}.")
+    elif (patch_mm := _unmeasured_patch(spots, np.isnan(shifts.shift_mm))) is not None:
+        doubts.append("The spots round x {:.0f}, y {:.0f} mm have no number.".format(*patch_mm))
     result = FieldShifts(
         spots, spectra.events, shifts, reference_name, tuple(doubts), false_alarm_rate
     )
     if not len(numbered):
         return result
-    spots, shifts = spots[numbered], shifts[numbered]
-    mean_mm, uncertainty_mm = mean_shift(shifts)
+    mean_mm, uncertainty_mm = mean_shift(shifts[numbered])
     search = find_areas(spots, shifts, false_alarm_rate)
     return replace(
         result,
@@ -96,5 +101,18 @@ def measure_field(
         mean_uncertainty_mm=uncertainty_mm,
         areas=search.areas,
         detectable_mm=search.detectable_mm,
-        map=range_map(spots, shifts),
+        map=range_map(spots[numbered], shifts[numbered]),
     )
+
+
+def _unmeasured_patch(spots: Spots, unmeasured: Flags) -> Floats | None:
+    """The middle of a patch in which a deviation could hide, if there is one."""
+    places_mm = np.column_stack([spots.x_mm, spots.y_mm])
+    if unmeasured.sum() <= MAX_UNMEASURED_IN_PATCH:
+        return None
+    _, near = KDTree(places_mm).query(places_mm[unmeasured], min(PATCH_SPOTS, len(spots)))
+    lost = unmeasured[near].sum(axis=1)
+    if lost.max() <= MAX_UNMEASURED_IN_PATCH:
+        return None
+    worst_mm = places_mm[unmeasured][lost == lost.max()]
+    return np.asarray(worst_mm[np.linalg.norm(worst_mm - worst_mm.mean(axis=0), axis=1).argmin()])

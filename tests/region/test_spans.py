@@ -29,8 +29,19 @@ def test_a_pelvis_cannot_lie_above_a_chest():
     assert [span.region for span in spans_of(*[CHEST] * 15, *[PELVIS] * 5)] == [CHEST]
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_no_region_between_two_others_is_shorter_than_a_newborn_s(seed):
+    rng = np.random.default_rng(seed)
+    opinions = np.repeat([LIMB, PELVIS, CHEST, HEAD], rng.integers(1, 16, 4))
+
+    spans = spans_of(*opinions)
+
+    assert all(span.to_z_mm - span.from_z_mm >= 70 for span in spans[1:-1])
+    assert (spans[0].from_z_mm, spans[-1].to_z_mm) == (100, 100 + 8 * len(opinions))
+
+
 def test_legs_and_raised_arms_add_up_to_the_dominant_region():
-    spans = spans_of(*[LIMB] * 8, *[PELVIS] * 10, *[CHEST] * 12, *[HEAD] * 10, *[LIMB] * 8)
+    spans = spans_of(*[LIMB] * 12, *[PELVIS] * 15, *[CHEST] * 20, *[HEAD] * 15, *[LIMB] * 12)
 
     assert [span.region for span in spans] == [LIMB, PELVIS, CHEST, HEAD, LIMB]
     assert dominant_region(spans) == LIMB

@@ -17,7 +17,7 @@ from isowatch.region.spans import NOT_A_PATIENT, classes_at
 from isowatch.simulate.cbct_pose import Grid
 
 SLABS_PER_BATCH = 224
-LENGTHS = (4, 7, 10, 10, 14, 14, 14, 18, 18, 22, 22, 28, 37)
+LENGTHS = (4, 7, 10, 10, 12, 14, 14, 16, 18, 18, 20, 22, 28, 32)
 LABEL_SMOOTHING = 0.02
 LIMIT_BLUR_MM = np.linspace(-8, 8, 5)  # the landmarks are no better than this
 DISTANCE_SCALE_MM = 90.0
@@ -33,8 +33,11 @@ def draw_batch(
     """Grey levels [scan, slab, y, x], with the targets of the network's two outputs."""
     length = int(rng.choice(LENGTHS))
     scans = []
-    for number in rng.integers(len(examples), size=max(2, slabs_per_batch // length)):
-        example = examples[number]
+    for numbers in rng.integers(len(examples), size=(max(2, slabs_per_batch // length), 3)):
+        # The first of three that is long enough, so that little work is spent on blank slabs.
+        example = max(
+            (examples[n] for n in numbers), key=lambda e: min(len(e.slabs.levels), length)
+        )
         picks = _pick_slabs(len(example.slabs.levels), length, rng)
         inside = (picks >= 0) & (picks < len(example.slabs.levels))
         picks = picks.clip(0, len(example.slabs.levels) - 1)
@@ -43,18 +46,16 @@ def draw_batch(
         blank = np.count_nonzero(levels > SOFT_TISSUE_LEVEL / 2, axis=(1, 2)) < 20
         classes[blank], distances[blank] = 0, np.nan
         scans.append((levels, classes, distances))
-    levels, classes, distances = (
-        np.stack(part, dtype=np.float32) for part in zip(*scans, strict=True)
-    )
-    return levels, [classes, distances]
+    inputs, *targets = (np.stack(part, dtype=np.float32) for part in zip(*scans, strict=True))
+    return inputs, targets
 
 
 def _pick_slabs(available: int, length: int, rng: np.random.Generator) -> NDArray[np.intp]:
     """A stretch of the scan, at times drawn out or squeezed. It overhangs a scan that is short."""
     step = rng.uniform(0.8, 1.2) if rng.random() < 0.4 else 1.0
     step = max(0.75, min(step, available / length))
-    start = rng.uniform(*sorted([0, available - step * length]))
-    return np.floor(start + step * (np.arange(length) + 0.5)).astype(np.intp)
+    start = rng.random() * (available - step * length)
+    return np.array(np.floor(start + step * (np.arange(length) + 0.5)), np.intp)
 
 
 def _targets(
@@ -98,7 +99,7 @@ def _rewindow(levels: NDArray[np.uint8], rng: np.random.Generator) -> Floats:
     knots = [0, 20 * rng.uniform(0.4, 1.6), 100 - 14 * soft, 100 + 8 * soft]
     knots.append(knots[-1] + 147 * bone)
     table = np.interp(np.arange(256), [0, 20, 86, 108, 255], knots) * rng.normal(1, 0.02)
-    return table.astype(np.float32)[levels]
+    return np.asarray(table, np.float32)[levels]
 
 
 def _crop_centre(levels: NDArray[np.uint8], rng: np.random.Generator) -> tuple[float, float]:

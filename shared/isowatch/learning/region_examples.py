@@ -20,12 +20,13 @@ from isowatch.simulate.phantom import make_patient
 from isowatch.simulate.qa_phantoms import make_qa_phantom
 
 VOXEL_MM = 4.0
+REAL_SHARE, WHOLE_CT_SHARE, PROCEDURAL_SHARE, NON_PATIENT_SHARE = 0.7, 0.06, 0.12, 0.12
 CLEAN_SHARE = 0.2  # like a planning CT
 REGION_SHARES = {
-    Region.HEAD_NECK: 0.2,
+    Region.HEAD_NECK: 0.16,
     Region.THORAX_ABDOMEN: 0.33,
-    Region.PELVIS: 0.29,
-    Region.EXTREMITY: 0.18,
+    Region.PELVIS: 0.31,
+    Region.EXTREMITY: 0.2,
 }
 SCANS_PER_PROCEDURAL_PATIENT = 24
 SCANS_PER_QA_PHANTOM = 3
@@ -44,6 +45,17 @@ def usable_slabs(volume: Volume) -> Slabs | None:
     """None for a scan that the labeller would turn down before it asks the network."""
     slabs = cut_slabs(volume)
     return slabs if slabs and slabs.to_z_mm - slabs.from_z_mm >= MIN_LENGTH_MM else None
+
+
+def training_examples(subjects: Sequence[Subject], count: int, seed: int) -> list[Example]:
+    real, procedural, non_patient = np.random.default_rng(seed).spawn(3)
+    whole = list(whole_ct_examples(subject.load() for subject in subjects))
+    return [
+        *examples_of(real_scans(subjects, round(REAL_SHARE * count), real)),
+        *whole * round(WHOLE_CT_SHARE * count / len(subjects)),
+        *examples_of(procedural_scans(round(PROCEDURAL_SHARE * count), procedural)),
+        *non_patient_examples(round(NON_PATIENT_SHARE * count), non_patient),
+    ]
 
 
 def examples_of(scans: Iterable[SimulatedCbct]) -> Iterator[Example]:

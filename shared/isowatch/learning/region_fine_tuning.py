@@ -31,6 +31,7 @@ from isowatch.region.slabs import Slabs
 from isowatch.region.spans import REGIONS, dominant_region
 
 STEPS = 300
+STEPS_PER_CHECKPOINT = 25
 LEARNING_RATE = 1e-4
 HELD_OUT_SHARE = 0.2
 REHEARSAL_SCANS = 300  # of procedural patients, and as many that are no patient
@@ -91,7 +92,7 @@ def fine_tune(
         network,
         [class_loss, distance_loss],
         lambda rng: draw_batch(examples, rng),
-        Schedule(steps, LEARNING_RATE, seed=seed, steps_per_checkpoint=25),
+        Schedule(steps, LEARNING_RATE, seed=seed, steps_per_checkpoint=STEPS_PER_CHECKPOINT),
         out / CHECKPOINTS,
         data_id=digest([start.version, contents]),
     )

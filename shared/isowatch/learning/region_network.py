@@ -25,35 +25,47 @@ def build_network() -> keras.Model:
     it is than a class can, which matters with so few patients.
     """
     levels = keras.Input((None, SLAB_PIXELS, SLAB_PIXELS), name="levels")
-    density = ops.expand_dims(levels, -1) / SOFT_TISSUE_LEVEL
-    x = layers.Concatenate()([ops.clip((density - mid) / half, -1, 1) for mid, half in WINDOWS])
-    x = _convolve(x, 32, (1, 6, 6), stride=4)
-    x = _convolve(x, 32, (1, 3, 3))
+    # Slabs pass through as a batch of images: 2D convolutions serve much faster than 3D ones.
+    density = ops.reshape(levels, (-1, SLAB_PIXELS, SLAB_PIXELS)) / SOFT_TISSUE_LEVEL
+    x = ops.stack([ops.clip((density - mid) / half, -1, 1) for mid, half in WINDOWS], axis=-1)
+    x = _convolve(x, 32, 6, stride=4)
+    x = _convolve(x, 32, 3)
     for channels, blocks in ((64, 1), (96, 2)):
-        x = _convolve(x, channels, (1, 2, 2), stride=2)
-        x = x + _convolve(_convolve(x, channels, (3, 1, 1)), channels, (1, 3, 3))
+        x = _convolve(x, channels, 2, stride=2)
+        along_couch = _convolve(_by_scan(x, levels), channels, (3, 1))
+        x = x + _convolve(ops.reshape(along_couch, (-1, *x.shape[1:])), channels, 3)
         for _ in range(blocks - 1):
-            x = x + _convolve(x, channels, (1, 3, 3))
-    features = _convolve(x, 128, (1, 1, 1))
+            x = x + _convolve(x, channels, 3)
+    cells = x.shape[1:3]
+    features = _by_scan(_convolve(x, 128, 1), levels)
 
-    # Pooling, as the ONNX converter garbles a mean over these two axes.
-    pooled = layers.AveragePooling3D((1, *features.shape[2:4]))(features)
-    context = layers.Dense(64)(layers.Dropout(0.1)(layers.Reshape((-1, 128))(pooled)))
+    pooled = layers.AveragePooling2D((1, features.shape[2]))(features)
+    context = layers.Conv2D(64, 1)(layers.Dropout(0.1)(pooled))
     for _ in range(3):
-        wider = layers.Conv1D(64, 9, padding="same")(layers.LayerNormalization()(context))
-        context = context + ops.relu(wider)
+        # Batch statistics would depend on the length of the batch's scans.
+        normal = layers.LayerNormalization()(context)
+        context = context + layers.Conv2D(64, (9, 1), padding="same", activation="relu")(normal)
     # Context scales the features and adds nothing, so a class's map stays where its evidence is.
-    gate = layers.Dense(128, activation="sigmoid")(context)
-    features = features * ops.expand_dims(ops.expand_dims(4 * gate, 2), 2)
+    features = features * (4 * layers.Conv2D(128, 1, activation="sigmoid")(context))
 
-    maps = layers.Dense(CLASSES, name="class_maps")(features)
-    distances = layers.Dense(LANDMARKS)(ops.mean(features, axis=(2, 3)))
+    maps = layers.Reshape((-1, *cells, CLASSES), name="class_maps")(
+        layers.Conv2D(CLASSES, 1)(features)
+    )
+    distances = layers.Dense(LANDMARKS)(ops.mean(features, axis=2))
     return keras.Model(levels, [ops.mean(maps, axis=(2, 3)), distances])
 
 
-def _convolve(x: Any, channels: int, kernel: tuple[int, int, int], stride: int = 1) -> Any:
-    x = layers.Conv3D(channels, kernel, (1, stride, stride), padding="same", use_bias=False)(x)
+def _convolve(x: Any, channels: int, kernel: int | tuple[int, int], stride: int = 1) -> Any:
+    x = layers.Conv2D(channels, kernel, stride, padding="same", use_bias=False)(x)
     return layers.ReLU()(layers.BatchNormalization(momentum=0.98)(x))
+
+
+def _by_scan(x: Any, levels: Any) -> Any:
+    """From [scan × slab, y, x, channel] to [scan, slab, y × x, channel]."""
+    shape = (x.shape[1] * x.shape[2], x.shape[3])
+    return layers.Lambda(
+        lambda pair: ops.reshape(pair[0], (-1, ops.shape(pair[1])[1], *shape)), (None, *shape)
+    )([x, levels])
 
 
 def load_network(folder: Path) -> keras.Model:

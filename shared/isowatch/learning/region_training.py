@@ -13,14 +13,7 @@ from isowatch.errors import InputError
 from isowatch.learning.region_batches import draw_batch
 from isowatch.learning.region_calibration import UNFITTED, fit_calibration
 from isowatch.learning.region_card import write_card
-from isowatch.learning.region_examples import (
-    Example,
-    examples_of,
-    non_patient_examples,
-    procedural_scans,
-    real_scans,
-    usable_slabs,
-)
+from isowatch.learning.region_examples import Example, examples_of, training_examples
 from isowatch.learning.region_network import (
     WEIGHTS_FILE,
     build_network,
@@ -35,15 +28,12 @@ from isowatch.region.spans import dominant_region
 from isowatch.simulate.collection import evaluation_scans, read_collection
 
 CHECKPOINTS = "checkpoints"
-STEPS = 12_000
-SCANS = 12_000
-REAL_SHARE, PROCEDURAL_SHARE, NON_PATIENT_SHARE = 0.72, 0.14, 0.14
-VALIDATION_SCANS_PER_CT = 35
+STEPS = 6_000
+SCANS = 6_000
+VALIDATION_SCANS_PER_CT = 30
 
 
-def train_from_cts(
-    ct_folder: Path, out: Path, *, steps: int = STEPS, scans: int = SCANS, seed: int = 0
-) -> StoredModel:
+def train_from_cts(ct_folder: Path, out: Path, *, steps: int = STEPS, seed: int = 0) -> StoredModel:
     """Train on the manifest's `train` split and calibrate on its `validation` split."""
     subjects = read_collection(ct_folder)
     training, validation = (
@@ -52,28 +42,21 @@ def train_from_cts(
     )
     if not training or not validation:
         raise InputError(f"{ct_folder} needs CTs in both the train and the validation split.")
-    real, procedural, non_patient = np.random.default_rng(seed).spawn(3)
-    examples = [
-        *examples_of(real_scans(training, round(REAL_SHARE * scans), real)),
-        *examples_of(procedural_scans(round(PROCEDURAL_SHARE * scans), procedural)),
-        *non_patient_examples(round(NON_PATIENT_SHARE * scans), non_patient),
-    ]
+    scans = min(SCANS, 4 * steps)  # a short run would never draw more
+    examples = training_examples(training, scans, seed)
     keras.utils.set_random_seed(seed)
     network = build_network()
     train(
         network,
         [class_loss, distance_loss],
         lambda rng: draw_batch(examples, rng),
-        Schedule(steps, learning_rate=3e-3, weight_decay=0.05, seed=seed),
+        Schedule(steps, learning_rate=3e-3, weight_decay=0.08, seed=seed),
         out / CHECKPOINTS,
         data_id=digest([scans, [subject.id for subject in training]]),
     )
     per_ct = min(VALIDATION_SCANS_PER_CT, scans)
-    held_out = [
-        Example(slabs, simulated.scan.spans)
-        for simulated in evaluation_scans(validation, "validation", per_ct)
-        if (slabs := usable_slabs(simulated.scan.volume))
-    ]
+    cases = evaluation_scans(validation, "validation", per_ct)
+    held_out = list(examples_of(case.scan for case in cases))
     description = {
         "name": "region",
         "calibration": asdict(UNFITTED),

@@ -5,7 +5,14 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from isowatch.geometry.volume import Volume
-from isowatch.region.shrink import Floats, Mask, refuse_oversized, relative_density, shrink
+from isowatch.region.shrink import (
+    FAINTEST_TISSUE_HU,
+    Floats,
+    Mask,
+    refuse_oversized,
+    relative_density,
+    shrink,
+)
 
 PIXEL_MM = 4.0
 TISSUE_DENSITY = 0.5
@@ -19,7 +26,7 @@ def threshold_body(volume: Volume) -> NDArray[np.bool_]:
     """The body on the volume's grid: lungs, gas and every limb in, couch and masks out."""
     refuse_oversized(volume)
     coarse_hu = shrink(volume.hu, volume.spacing_mm, PIXEL_MM, len(volume.hu))
-    density = relative_density(coarse_hu)
+    density = scan_density(coarse_hu)
     coarse = coarse_body(density)
     body = np.zeros(volume.hu.shape, bool)
     if not coarse.any():
@@ -30,13 +37,18 @@ def threshold_body(volume: Volume) -> NDArray[np.bool_]:
     rows, columns = (
         ((np.arange(count) + 0.5) * spacing_mm / PIXEL_MM).astype(int).clip(max=limit - 1)
         for count, spacing_mm, limit in zip(
-            body.shape[1:], volume.spacing_mm[1::-1], coarse.shape[1:], strict=True
+            volume.hu.shape[1:], volume.spacing_mm[1::-1], coarse.shape[1:], strict=True
         )
     )
     for index, hu in enumerate(volume.hu):
         zone = zones[index].take(columns, axis=1).take(rows, axis=0)
         body[index] = zone + (hu >= skin_hu) >= 2
     return body
+
+
+def scan_density(coarse_hu: Floats) -> Floats:
+    """Density against the thick parts alone: beside a limb, a couch and mask can outnumber it."""
+    return relative_density(coarse_hu, wear(wear(coarse_hu > FAINTEST_TISSUE_HU)))
 
 
 def coarse_body(density: Floats) -> Mask:

@@ -46,10 +46,9 @@ def _averages(count: int, width: float) -> Floats:
     return weights
 
 
-def relative_density(hu: Floats) -> Floats:
+def relative_density(hu: Floats, is_tissue: Mask) -> Floats:
     """Air as 0 and the scan's own soft tissue as 1: a CBCT's can be hundreds of HU off."""
-    sample = hu[:, ::2, ::2]
-    tissue = sample[sample > FAINTEST_TISSUE_HU]
+    tissue = hu[:, ::2, ::2][is_tissue[:, ::2, ::2]]
     tissue_hu = float(np.median(tissue).clip(-500, 500)) if tissue.size else 0.0
     return (hu - np.float32(AIR_HU)) / np.float32(tissue_hu - AIR_HU)
 

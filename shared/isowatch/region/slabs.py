@@ -7,13 +7,12 @@ from numpy.typing import NDArray
 
 from isowatch.errors import InputError
 from isowatch.geometry.volume import Volume
-from isowatch.region.body import PIXEL_MM, TISSUE_DENSITY, coarse_body, grow
+from isowatch.region.body import PIXEL_MM, TISSUE_DENSITY, coarse_body, grow, scan_density
 from isowatch.region.shrink import (
     FAINTEST_TISSUE_HU,
     Floats,
     Mask,
     refuse_oversized,
-    relative_density,
     shrink,
 )
 
@@ -54,7 +53,7 @@ def cut_slabs(volume: Volume, body: Mask | None = None) -> Slabs | None:
     kept = slice(solid[0], solid[-1] + 1)
     length_mm = (kept.stop - kept.start) * volume.spacing_mm[2]
     count = max(1, round(length_mm / SLAB_MM))
-    density = relative_density(shrink(volume.hu[kept], volume.spacing_mm, PIXEL_MM, count))
+    density = scan_density(shrink(volume.hu[kept], volume.spacing_mm, PIXEL_MM, count))
     mask = coarse_body(density)
     if body is not None:
         contour = shrink(body[kept], volume.spacing_mm, PIXEL_MM, count) > 0.25

@@ -19,40 +19,41 @@ BODY_ORDER = (
     Region.EXTREMITY,
 )
 STEP_MM = 1.0
-# In log-probability × mm. A change of region needs about one sure slab; leaving a region out,
-# as from a limb straight to the head, needs many.
-NEXT_REGION_COST = 8.0
-SKIPPED_REGION_COST = 150.0
+# The cost of going from one place in that order to another, in log-probability × mm. The next
+# region needs about one sure slab. An arm that joins the chest, from below or above, needs many.
+CHANGE_COSTS = {(0, 1): 8.0, (1, 2): 8.0, (2, 3): 8.0, (3, 4): 8.0, (0, 2): 150.0, (2, 4): 150.0}
+# A region that both begins and ends within the scan is at least as long as a newborn's.
+SHORTEST_MM = (0.0, 70.0, 110.0, 110.0, 0.0)
 
 
 def order_regions(
     scores: NDArray[np.float64], from_z_mm: float, to_z_mm: float
 ) -> tuple[RegionSpan, ...]:
-    """The likeliest spans, given log-probabilities [slab, region] of equally thick slabs."""
+    """The likeliest spans that a body can have, given log-probabilities [slab, region]."""
     steps = max(1, round((to_z_mm - from_z_mm) / STEP_MM))
     slab_at_step = (np.arange(steps) + 0.5) * len(scores) / steps - 0.5
-    # totals[s][i] is the best score of the first i steps that ends in state s.
-    totals: list[NDArray[np.float64]] = []
-    entries = []
+    # leaving[s][i] is the best score of the first i steps, if state s ends there.
+    leaving: list[NDArray[np.float64]] = []
+    entries, totals = [], []
     for state, region in enumerate(BODY_ORDER):
         score = np.interp(slab_at_step, np.arange(len(scores)), scores[:, REGIONS.index(region)])
         running = np.concatenate([[0], np.cumsum(score * STEP_MM)])
         ways_in = np.full((state + 1, steps + 1), -np.inf)
         ways_in[state, 0] = 0  # the scan begins in this state
-        for earlier, total in enumerate(totals):
-            cost = NEXT_REGION_COST + SKIPPED_REGION_COST * (state - earlier - 1)
-            ways_in[earlier, 1:] = total[1:] - cost
+        for earlier, total in enumerate(leaving):
+            ways_in[earlier, 1:] = total[1:] - CHANGE_COSTS.get((earlier, state), np.inf)
         gain = ways_in.max(axis=0) - running
-        entries.append((gain, ways_in.argmax(axis=0)))
-        # A state that is entered lasts a step at least.
-        totals.append(running + np.concatenate([[-np.inf], np.maximum.accumulate(gain)[:-1]]))
+        latest_start = (np.arange(steps + 1) - max(1, round(SHORTEST_MM[state] / STEP_MM))).clip(0)
+        leaving.append(running + np.maximum.accumulate(gain)[latest_start])
+        totals.append(running[-1] + gain[:-1].max())
+        entries.append((gain, ways_in.argmax(axis=0), latest_start))
 
     edges_mm = np.linspace(from_z_mm, to_z_mm, steps + 1).tolist()
     spans = []
-    state, end = int(np.argmax([total[-1] for total in totals])), steps
+    state, end = int(np.argmax(totals)), steps
     while end > 0:
-        gain, came_from = entries[state]
-        start = int(gain[:end].argmax())
+        gain, came_from, latest_start = entries[state]
+        start = int(gain[: steps if end == steps else latest_start[end] + 1].argmax())
         spans.append(RegionSpan(BODY_ORDER[state], edges_mm[start], edges_mm[end]))
         state, end = int(came_from[start]), start
     return tuple(reversed(spans))

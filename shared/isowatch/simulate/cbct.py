@@ -64,6 +64,7 @@ def simulate_cbct(
     )
     if position not in PATIENT_POSITIONS:
         raise InputError(f"The patient position must be one of {', '.join(PATIENT_POSITIONS)}.")
+    aimed = isocentre_mm is not None
     isocentre_mm = isocentre_mm or source.pick_isocentre(rng, machine.length_mm, region)
 
     scene_grid = _grid(machine, max(voxel_mm or 0, FINEST_SCENE_MM))
@@ -72,7 +73,8 @@ def simulate_cbct(
     misses = InputError(
         "A scan round ({:.0f}, {:.0f}, {:.0f}) mm misses the body.".format(*isocentre_mm)
     )
-    if not (scene.depth_mm > 0).any():
+    # A random isocentre may fall in the hollow of a QA phantom, which is a fair scan of it.
+    if aimed and not (scene.depth_mm > 0).any():
         raise misses
     if vary_body:
         _vary_body(scene, rng)

@@ -93,7 +93,7 @@ class Pose:
         scan_mm = np.linspace(self.grid.z_mm[0], self.grid.z_mm[-1], KNOTS, dtype=np.float64)
         beyond_mm = source_z_mm - source_z_mm.clip(axis_mm[0], axis_mm[-1])
         slope = float(np.ptp(scan_mm) / np.ptp(axis_mm))
-        return np.interp(source_z_mm, axis_mm, scan_mm) + beyond_mm * slope
+        return np.asarray(np.interp(source_z_mm, axis_mm, scan_mm) + beyond_mm * slope)
 
 
 def _interpolation(knots: int, size: int) -> Floats:
@@ -109,7 +109,7 @@ def _trilinear(
     values = np.full(z.shape, outside, np.float32)
     last_z, last_y, last_x = voxels.shape[0] - 1, voxels.shape[1] - 1, voxels.shape[2] - 1
     for index in np.ndindex(z.shape):
-        w, v, u = z[index], y[index], x[index]
+        w, v, u = z[index].item(), y[index].item(), x[index].item()
         if min(w, v, u) < -0.5 or w > last_z + 0.5 or v > last_y + 0.5 or u > last_x + 0.5:
             continue
         w, v, u = max(w, 0), max(v, 0), max(u, 0)

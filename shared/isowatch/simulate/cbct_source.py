@@ -11,7 +11,7 @@ from isowatch.errors import InputError
 from isowatch.geometry.anatomy import Anatomy, Landmarks, Region, RegionSpan
 from isowatch.geometry.volume import Vector, Volume
 from isowatch.region.body import PIXEL_MM, coarse_body
-from isowatch.region.shrink import refuse_oversized, relative_density, shrink
+from isowatch.region.shrink import FAINTEST_TISSUE_HU, refuse_oversized, relative_density, shrink
 from isowatch.region.spans import BODY_ORDER
 
 OUTLINE_SLAB_MM = 10.0
@@ -98,7 +98,8 @@ def _depth_under_skin(volume: Volume) -> Volume:
     refuse_oversized(volume)
     length_mm = len(volume.hu) * volume.spacing_mm[2]
     count = max(1, round(length_mm / OUTLINE_SLAB_MM))
-    body = coarse_body(relative_density(shrink(volume.hu, volume.spacing_mm, PIXEL_MM, count)))
+    hu = shrink(volume.hu, volume.spacing_mm, PIXEL_MM, count)
+    body = coarse_body(relative_density(hu, hu > FAINTEST_TISSUE_HU))
     if not body.any():
         raise InputError("The CT holds no body to scan.")
     margin = 12  # pixels, for added fat and a mask

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from isowatch.errors import InputError
+from isowatch_services.cli.commands import compton
 from isowatch_services.cli.options import (
     EXISTING_PATH,
     NEW_FILE,
@@ -93,3 +94,6 @@ _CORRECTIONS_SOURCE = (
     "Scans that reviewers corrected in the node. They were chosen for being hard, so the figures"
     " are lower than those of a usual day."
 )
+
+
+command.add_command(compton.evaluate, "compton")

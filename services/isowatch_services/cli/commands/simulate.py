@@ -8,7 +8,7 @@ import click
 
 from isowatch.errors import InputError
 from isowatch.simulate.cbct_geometry import GEOMETRIES
-from isowatch_services.cli.commands import pgt
+from isowatch_services.cli.commands import compton, pgt
 from isowatch_services.cli.options import EXISTING_PATH, FOLDER, json_option, print_json
 
 REGION_NAMES = ("thorax_abdomen", "head_neck", "pelvis", "extremity")
@@ -157,4 +157,5 @@ def _phantom_id(seed: int, number: int) -> str:
     return f"SIM-{seed}-{number:04}"
 
 
+command.add_command(compton.simulate, "compton")
 command.add_command(pgt.simulate, "pgt")

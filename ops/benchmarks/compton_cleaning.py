@@ -8,7 +8,7 @@ from collections import defaultdict
 
 import numpy as np
 
-from isowatch.compton.camera import Camera, Grid, Reconstruction
+from isowatch.compton.camera import Camera, Grid
 from isowatch.compton.classifier import Classifier
 from isowatch.compton.cones import clean, make_cones
 from isowatch.compton.quality import accuracy_report, confusion_counts, contrast_to_noise
@@ -39,17 +39,15 @@ def delivery(rng, protons=1e9, batches=5):
     }
 
 
-def contrast(ordered, weight, subtract_background):
-    settings = Reconstruction(subtract_background=subtract_background)
-    # Without the subtraction, the beam's plane alone gives the same figure as the whole grid.
-    grid = Grid() if subtract_background else Grid(voxels=(1, 120, 512), centre_mm=(1.5, 0, 0))
-    camera = Camera(reconstruction=settings, grid=grid)
+def contrast(ordered, weight):
+    """The beam's plane alone gives the same figure as the whole grid."""
+    camera = Camera(grid=Grid(voxels=(1, 120, 512), centre_mm=(1.5, 0, 0)))
     builder = ImageBuilder(camera)
-    builder.add(make_cones(ordered, weight, settings))
-    return contrast_to_noise(builder.finish(), camera) or np.nan
+    builder.add(make_cones(ordered, weight, camera.reconstruction))
+    return contrast_to_noise(builder.finish(), camera)
 
 
-def main(deliveries=4):
+def main(deliveries=8):
     rng, classifier = np.random.default_rng(1), Classifier(open_shipped_model("compton"), CAMERA)
     counts, contrasts = defaultdict(int), defaultdict(list)
     for _ in range(deliveries):
@@ -59,7 +57,7 @@ def main(deliveries=4):
             )
             counts[key] += confusion_counts(hits, labels, probabilities.argmax(axis=1))
             sides = (hits, np.ones(len(hits), dtype=np.float32)), clean(hits, probabilities)
-            contrasts[key].append([contrast(*side, False) for side in sides])
+            contrasts[key].append([contrast(*side) for side in sides])
     for key, found in contrasts.items():
         print("{}, {} kMU/min".format(*key))
         for name, report in accuracy_report(counts[key]).items():

@@ -87,6 +87,8 @@ def draw(table, path):
             axes.plot(part.index, part.stated_mm, colour)
         axes.set(xscale="log", yscale="log", xlabel="protons", title=style)
         axes.set_yticks([1, 1.5, 3, 5, 10, 20], ["1", "1.5", "3", "5", "10", "20"])
+        axes.minorticks_off()
+        axes.set_xticks([2.5e8, 1e9, 3e9], ["2.5×10⁸", "10⁹", "3×10⁹"])
         axes.grid(alpha=0.3)
     figure.axes[0].set_ylabel("mm; points: scatter, lines: stated")
     axes.legend()

@@ -28,6 +28,12 @@ def test_cleaning_reorders_decouples_and_drops():
     assert weight == pytest.approx([0.8] * 3)
 
 
+def test_a_doubtful_event_stays_with_little_weight():
+    _, weight = clean(events([A, B, NONE]), 0.7 * certain("44") + 0.3 * certain("21"))
+
+    assert weight == pytest.approx([0.3])
+
+
 def test_each_cone_passes_through_its_source():
     hits = ideal_doubles(200, 40, 40)
     cones = make_cones(hits, np.ones(len(hits)), Reconstruction())

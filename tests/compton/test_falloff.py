@@ -3,6 +3,7 @@ import pytest
 
 from isowatch.compton import reconstruction
 from isowatch.compton.camera import Camera
+from isowatch.compton.falloff import FallOff
 from isowatch.compton.measurement import Measurement
 from isowatch.compton.reconstruction import RangeFinder
 from isowatch.models import open_shipped_model
@@ -67,3 +68,21 @@ def test_events_that_point_nowhere_give_no_range():
 
 def test_a_beam_that_goes_on_past_the_camera_gives_no_range():
     assert doubt(ideal_doubles(10_000, -500)) is not None
+
+
+@pytest.mark.parametrize(
+    ("beam_x_mm", "aside"), [(0, False), (15, False), (-60, True), (120, True)]
+)
+def test_a_beam_beside_the_stated_line_is_noticed(beam_x_mm, aside):
+    hits = ideal_doubles(1000, -5, beam_x_mm=beam_x_mm)
+
+    assert RangeFinder(open_shipped_model("compton"), Camera(), hits).runs_aside() == aside
+
+
+def test_a_reference_at_another_dose_rate_makes_the_shift_less_certain():
+    def measured(z_mm, uncertainty_mm, true_share):
+        found = FallOff(z_mm, uncertainty_mm, 150, 50, 9000)
+        return Measurement(Camera(), 10**5, 5000, {}, {"triples": {"true": true_share}}, found)
+
+    assert measured(-9, 3, 0.5).shift_from(measured(-5, 4, 0.5)) == pytest.approx((4, 5))
+    assert measured(-9, 3, 0.05).shift_from(measured(-5, 4, 0.5))[1] > 7

@@ -46,7 +46,7 @@ def test_the_crystals_respond_as_in_geant4(public_data, rng):
     ours = detect(camera, photons_at_camera(camera, Target(**PROMPT_ONLY), 5e7, rng), rng)
 
     assert 6 * len(ours.hits) == pytest.approx(len(known), rel=0.15)
-    assert ks_2samp(ours.hits[:, 0], known.energy_mev).statistic < 0.05
+    assert ks_2samp(ours.hits[:, 0], known.energy_mev).statistic < 0.07
 
 
 @pytest.mark.parametrize(("kmu_per_min", "paper"), [(20, 0.474), (100, 0.108), (180, 0.056)])

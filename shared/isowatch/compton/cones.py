@@ -18,6 +18,8 @@ from isowatch.compton.events import (
 )
 from isowatch.compton.kinematics import scatter_cosine, tracked_energy_mev
 
+LEAST_CONFIDENCE = 0.1
+
 
 @dataclass(frozen=True)
 class Cones:
@@ -44,12 +46,18 @@ class Cones:
 
 
 def clean(hits: Hits, probabilities: Floats) -> tuple[Hits, Floats]:
-    """Reorder, decouple and drop. Gives the events that remain and the confidence in each."""
-    labels = probabilities.argmax(axis=1)
-    related = CLASS_RELATED_HITS[labels]
-    ordered = reordered(hits, CLASS_SLOTS[labels])
-    ordered[related == 2, 2] = np.nan
-    return ordered[related > 0], probabilities.max(axis=1)[related > 0]
+    """Reorder, decouple and drop. Gives the events that remain and the confidence in each.
+
+    At high dose rates most events are likelier false than not. Dropping them all would leave too
+    few cones, so an event stays, with little weight, while one of its orderings has a fair chance.
+    """
+    of_orderings = probabilities * (CLASS_RELATED_HITS > 0)
+    confidence = of_orderings.max(axis=1)
+    kept = confidence >= LEAST_CONFIDENCE
+    labels = of_orderings[kept].argmax(axis=1)
+    ordered = reordered(hits[kept], CLASS_SLOTS[labels])
+    ordered[CLASS_RELATED_HITS[labels] == 2, 2] = np.nan
+    return ordered, confidence[kept]
 
 
 def initial_energy_mev(ordered: Hits) -> Floats:

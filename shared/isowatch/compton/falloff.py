@@ -22,7 +22,7 @@ EDGE_MM = 5.0  # how gradual the modelled edges are
 # Scattered and stray gammas make a halo round the beam, whose height is fitted, and a faint glow.
 HALO_MM, USUAL_HALO, GLOW = 120.0, 0.03, 0.002
 FEWEST_EVENTS = 50
-# The parameters. From ROWS on, each row has one for its counts and then one for its chance events.
+# The parameters. From ROWS on, each row has one for its counts, and then each one for its pile-up.
 END, ENTRANCE, HALO, BLUR, CHANCE, ROWS = range(6)
 
 

@@ -1,5 +1,6 @@
 """What one delivery's events gave, and whether its range can be trusted."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -13,6 +14,10 @@ MOST_UNCERTAINTY_MM = 20.0
 SHORTEST_BEAM_MM = 10.0
 VIEW = 0.5  # standoffs beyond the outermost crystals
 ENTRANCE_LEEWAY_MM = 30.0
+# Both from ops/benchmarks/compton_range.py: the range's error across beams and targets, which a
+# shift cancels, and how far it moves as the share of true events goes from all to none.
+SYSTEMATIC_MM = 7.0
+PILE_UP_MM = 12.0
 
 LEFT_OUT_WORDS = {
     "impossible_energy": "with an energy that no gamma leaves",
@@ -29,12 +34,15 @@ class Measurement:
     left_out: Mapping[str, int]
     shares: Mapping[str, Mapping[str, float]]
     fall_off: FallOff | None  # as fitted: see `doubt`
+    runs_aside: bool = False
 
     @property
     def doubt(self) -> str | None:
         found, rows_mm = self.fall_off, self.camera.crystals.z_mm
         if self.cones < FEWEST_CONES:
             return f"Too few cones: {self.cones}, where a range takes {FEWEST_CONES}."
+        if self.runs_aside:
+            return "The beam runs well to one side of where the settings put it. Check beam.x_mm."
         if not found or found.significance < LEAST_SIGNIFICANCE:
             return "The cones show no beam: they are too few, or it runs elsewhere."
         if found.uncertainty_mm > MOST_UNCERTAINTY_MM:
@@ -45,6 +53,18 @@ class Measurement:
         if min(found.entrance_z_mm, self.camera.beam.entrance_z_mm) - found.z_mm < SHORTEST_BEAM_MM:
             return "The emission ends where the beam enters, or before. Check beam.entrance_z_mm."
         return None
+
+    def shift_from(self, reference: "Measurement") -> tuple[float, float] | None:
+        """How much deeper the beam went, and the uncertainty, to which another dose rate adds."""
+        own, usual = self.fall_off, reference.fall_off
+        if self.doubt or reference.doubt or not (own and usual):
+            return None
+        common = self.shares.keys() & reference.shares.keys()
+        changes = (abs(self.shares[of]["true"] - reference.shares[of]["true"]) for of in common)
+        of_rate_mm = PILE_UP_MM * max(changes, default=0)
+        return usual.z_mm - own.z_mm, math.hypot(
+            own.uncertainty_mm, usual.uncertainty_mm, of_rate_mm
+        )
 
     @property
     def notes(self) -> list[str]:

@@ -21,7 +21,7 @@ from isowatch.compton.sensitivity import relative_counts, standoff_mm
 POINTS = 96
 REACH = 1.6  # standoffs along the beam, either way
 EVENTS_AT_ONCE = 1024
-LEAST_CONTRAST = 0.2  # events that say less are not worth their time
+LEAST_CONTRAST = 0.1  # events that say less are not worth their time
 BLUR_SCALES = (0.6, 1.5)
 
 

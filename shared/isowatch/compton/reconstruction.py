@@ -22,6 +22,8 @@ from isowatch.models import StoredModel
 
 CONES_AT_ONCE = 20_000
 ORIGINS_AT_ONCE = 40_000
+ASIDE_MM = 60.0
+CLEARLY_BETTER = 8.0  # in log likelihood
 
 
 @dataclass(frozen=True)
@@ -63,7 +65,7 @@ class RangeFinder:
     """A long delivery is fitted in parts, none of them small."""
 
     def __init__(self, model: StoredModel, camera: Camera, sample: Hits) -> None:
-        self._camera, self._gauges = camera, gauges_of(sample)
+        self._camera, self._sample, self._gauges = camera, sample, gauges_of(sample)
         self._network = model.onnx_session("origins.onnx")
         self._full: list[Origins] = []
         self._filling: list[Origins] = []
@@ -78,6 +80,17 @@ class RangeFinder:
     def finish(self) -> FallOff | None:
         self._fit(self._full + self._filling)
         return pooled(self._parts) if self._parts else None
+
+    def runs_aside(self) -> bool:
+        """Whether a line to the left or right of the stated one explains the sample better."""
+        fits = []
+        for step_mm in (0, -ASIDE_MM, ASIDE_MM):
+            beam = self._camera.beam.model_copy(update={"x_mm": self._camera.beam.x_mm + step_mm})
+            camera = self._camera.model_copy(update={"beam": beam})
+            origins = find_origins(self._sample, self._gauges, camera, self._network)
+            found = find_fall_off(origins, camera)
+            fits.append(found.significance**2 / 2 if found else 0)
+        return max(fits) > fits[0] + CLEARLY_BETTER
 
     def _fit(self, origins: list[Origins]) -> None:
         if origins and (part := find_fall_off(Origins.joined(origins), self._camera)):

@@ -149,7 +149,7 @@ def _check_positions(
     sample: Hits, lines: NDArray[np.int64], crystals: Crystals, path: Path
 ) -> None:
     outside = lies_outside(sample, crystals)
-    if outside.mean() <= MOST_OUTSIDE:
+    if outside.mean() <= MOST_OUTSIDE or outside.sum() <= min(3, len(sample) / 4):
         return
     advice = "Give positions in mm in the camera's frame, or describe this camera with --camera."
     for unit, mm in (("cm", 10), ("m", 1000), ("micrometres", 0.001)):

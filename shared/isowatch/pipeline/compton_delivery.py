@@ -11,7 +11,7 @@ from isowatch.compton.backprojection import Device
 from isowatch.compton.camera import Camera
 from isowatch.compton.cones import clean, make_cones
 from isowatch.compton.falloff import FallOff, emission
-from isowatch.compton.measurement import Measurement
+from isowatch.compton.measurement import SYSTEMATIC_MM, Measurement
 from isowatch.compton.quality import contrast_to_noise, depth_profile
 from isowatch.compton.reconstruction import EmissionImage, ImageBuilder, RangeFinder
 from isowatch.errors import InputError
@@ -51,10 +51,9 @@ class DeliveryResult:
     @property
     def shift_mm(self) -> tuple[float, float] | None:
         """How much deeper than the reference the beam went, and the uncertainty of that."""
-        own, usual = self.fall_off, self.reference and self.reference.fall_off
-        if self.reason or not (own and usual):
+        if self.reason or not self.reference:
             return None
-        return usual.z_mm - own.z_mm, float(np.hypot(own.uncertainty_mm, usual.uncertainty_mm))
+        return self.measurement.shift_from(self.reference)
 
     def profile(self) -> dict[str, NDArray[np.floating]]:
         """By rising depth: the image along the beam, and the fitted emission if there is one."""
@@ -74,6 +73,7 @@ class DeliveryResult:
         numbers: dict[str, Any] = {
             "range_mm": found and beam.entrance_z_mm - found.z_mm,
             "range_uncertainty_mm": found and found.uncertainty_mm,
+            "range_systematic_mm": found and SYSTEMATIC_MM,
             "falloff_z_mm": found and found.z_mm,
             "falloff_patient_mm": self._fall_off_in_patient_mm(),
             "entrance_z_mm": found and found.entrance_z_mm,
@@ -98,7 +98,10 @@ class DeliveryResult:
         keys = self.details()
         lines = [f"Uncertain: {self.reason}"] if self.reason else []
         if self.fall_off:
-            lines.append("Range {range_mm:.1f} ± {range_uncertainty_mm:.1f} mm.".format(**keys))
+            lines.append(
+                "Range {range_mm:.1f} ± {range_uncertainty_mm:.1f} mm, and ± "
+                "{range_systematic_mm:g} mm that only a reference delivery removes.".format(**keys)
+            )
         if self.shift_mm:
             lines.append("Shift {:+.1f} ± {:.1f} mm; positive is deeper.".format(*self.shift_mm))
         return [*lines, "{events:,} events gave {cones:,} cones.".format(**keys), *keys["notes"]]
@@ -164,7 +167,8 @@ def _measure(
         if builder:
             builder.add(cones)
     left_out = {**table.left_out, "impossible_angle": impossible}
-    return Measurement(camera, table.events, count, left_out, labelled.shares, finder.finish())
+    found, aside = finder.finish(), finder.runs_aside()
+    return Measurement(camera, table.events, count, left_out, labelled.shares, found, aside)
 
 
 def _camera_to_patient(beam: "IonBeam | None", camera: Camera) -> NDArray[np.float64] | None:

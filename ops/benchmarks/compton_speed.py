@@ -19,7 +19,8 @@ import pandas as pd
 
 from isowatch.compton.backprojection import back_project
 from isowatch.compton.camera import Camera
-from isowatch.compton.cones import make_cones
+from isowatch.compton.classifier import Classifier
+from isowatch.compton.cones import clean, make_cones
 from isowatch.compton.events import is_double
 from isowatch.formats.compton_events import HIT_COLUMNS, event_rows
 from isowatch.formats.tables import write_table
@@ -89,7 +90,9 @@ def every_voxel(image, x_mm, y_mm, z_mm, apex_mm, axis, cosine, by_angles):
 
 
 def projecting(hits):
-    cones, grid = make_cones(hits, np.ones(len(hits)), CAMERA.reconstruction), CAMERA.grid
+    classifier, grid = Classifier(MODEL, CAMERA), CAMERA.grid
+    cleaned = clean(hits, classifier.probabilities(hits, classifier.survey(hits)))
+    cones = make_cones(*cleaned, CAMERA.reconstruction)
     voxels, image = np.prod(grid.voxels), np.zeros(grid.voxels, np.float32)
     axes = [grid.centres_mm(axis).astype(np.float32) for axis in range(3)]
     ours = len(cones) * voxels / seconds(lambda: back_project(cones, grid, 6))

@@ -17,10 +17,10 @@ Device = Literal["cpu", "cuda"]
 BACKGROUND_PASSES = 3
 BACKGROUND_SCALE = 1.1
 
-off_cone, kernel_value, cone_in_row = (
-    njit(fastmath=True, inline="always")(function)
-    for function in (kernel.off_cone, kernel.kernel_value, kernel.cone_in_row)
-)
+inlined = njit(fastmath=True, inline="always")
+off_cone = inlined(kernel.off_cone)
+kernel_value = inlined(kernel.kernel_value)
+cone_in_row = inlined(kernel.cone_in_row)
 
 
 def back_project(cones: Cones, grid: Grid, kernel_mm: float, device: Device = "cpu") -> Floats:
@@ -62,8 +62,8 @@ def _sum_blocks(
     blocks: Floats,
     tiles: Floats,
     voxels: Floats,
-    block_reach: float,
-    tile_reach: float,
+    block_reach: np.float32,
+    tile_reach: np.float32,
 ) -> None:
     for turn in prange(len(turns)):
         block = turns[turn]
@@ -78,8 +78,8 @@ def _sum_block(
     centre: tuple[float, float, float],
     tile_offsets: Floats,
     voxel_offsets: Floats,
-    block_reach: float,
-    tile_reach: float,
+    block_reach: np.float32,
+    tile_reach: np.float32,
 ) -> None:
     """The loops over tiles and voxels have fixed lengths and no branch, so they vectorise."""
     x, y, z = centre

@@ -34,11 +34,11 @@ def sum_on_gpu(cones: Floats, tiling: Tiling) -> Floats:
     return np.asarray(sums.copy_to_host())
 
 
-@cuda.jit(fastmath=True)
+@cuda.jit(fastmath=True)  # type: ignore[untyped-decorator]
 def _sum_tile(
     sums: Floats, cones: Floats, blocks: Floats, tiles: Floats, voxels: Floats, tile_reach: float
 ) -> None:
-    block, tile, voxel = cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x
+    block, tile, voxel = cuda.blockIdx.x, cuda.blockIdx.y, cuda.threadIdx.x  # type: ignore[attr-defined]
     x = blocks[0, block] + tiles[0, tile]
     y = blocks[1, block] + tiles[1, tile]
     z = blocks[2, block] + tiles[2, tile]

@@ -68,20 +68,20 @@ def _faces(crystals: Crystals) -> Faces:
 class Readout(Section):
     """How the electronics record hits. The simulator uses all of it, the analysis none."""
 
-    threshold_mev: float = Field(0.05, gt=0, le=1)
-    noise_mev: float = Field(0.002, ge=0, le=0.1)  # standard deviations, these three
-    relative_energy_blur: float = Field(0.004, ge=0, le=0.2)
-    position_blur_mm: float = Field(0.3, ge=0, le=5)
-    window_us: float = Field(1.5, ge=0, le=100)
-    dead_per_pixel_us: float = Field(4, ge=0, le=100)
-    reset_us: float = Field(2, ge=0, le=100)
+    threshold_mev: float = Field(default=0.05, gt=0, le=1)
+    noise_mev: float = Field(default=0.002, ge=0, le=0.1)  # standard deviations, these three
+    relative_energy_blur: float = Field(default=0.004, ge=0, le=0.2)
+    position_blur_mm: float = Field(default=0.3, ge=0, le=5)
+    window_us: float = Field(default=1.5, ge=0, le=100)
+    dead_per_pixel_us: float = Field(default=4, ge=0, le=100)
+    reset_us: float = Field(default=2, ge=0, le=100)
 
 
 class Beam(Section):
     x_mm: Position = 0
     y_mm: Position = 0
     entrance_z_mm: Position = 150  # ranges are depths from here
-    entrance_uncertainty_mm: float = Field(30, ge=0.1, le=500)
+    entrance_uncertainty_mm: float = Field(default=30, ge=0.1, le=500)
 
 
 class Grid(Section):
@@ -92,7 +92,7 @@ class Grid(Section):
     @property
     def origin_mm(self) -> NDArray[np.float64]:
         """The centre of the first voxel."""
-        return np.array(self.centre_mm) - (np.array(self.voxels) - 1) / 2 * self.spacing_mm
+        return np.asarray(self.centre_mm - (np.array(self.voxels) - 1) / 2 * self.spacing_mm)
 
     @property
     def index_to_mm(self) -> NDArray[np.float64]:
@@ -114,7 +114,7 @@ class Grid(Section):
 
 class Reconstruction(Section):
     energy_window_mev: tuple[float, float] = (2.0, 4.5)
-    min_lever_mm: float = Field(5, ge=0)  # between the two hits that give a cone its axis
+    min_lever_mm: float = Field(default=5, ge=0)  # between the two hits that give a cone its axis
     kernel_mm: Length = 6
     subtract_background: bool = False
 

@@ -15,7 +15,8 @@ from isowatch.models import StoredModel
 
 # The networks have one set of outputs for each way in which deposits are recorded.
 STYLES = ("electron tracks", "point deposits", "labelled camera")
-EVENTS_AT_ONCE = 256  # so that the network's layers stay in the processor's cache
+EVENTS_AT_ONCE = 512  # so that the network's layers stay in the processor's cache
+SURVEYED = 5000  # at most, of each multiplicity
 PRIOR_EVENTS = 100  # how strongly a short table is taken to be balanced
 
 
@@ -70,8 +71,9 @@ def estimate_shares(
 
 
 def softmax(scores: Floats) -> Floats:
-    weights = np.exp(scores - scores.max(axis=1, keepdims=True))
-    return np.asarray(weights / weights.sum(axis=1, keepdims=True))
+    by_class = np.ascontiguousarray(scores.T)  # NumPy is slow to reduce short rows
+    weights = np.exp(by_class - by_class.max(axis=0))
+    return np.asarray(weights / weights.sum(axis=0)).T
 
 
 def check_model(model: StoredModel) -> None:
@@ -88,7 +90,10 @@ class Classifier:
 
     def survey(self, sample: Hits) -> Conditions:
         source_z_mm = locate_source_mm(sample, self._camera)
-        scores = [self._scores(sample[m.among(sample)], m, source_z_mm) for m in MULTIPLICITIES]
+        scores = []
+        for m in MULTIPLICITIES:
+            rows = np.random.default_rng(0).permutation(np.flatnonzero(m.among(sample)))
+            scores.append(self._scores(sample[rows[:SURVEYED]], m, source_z_mm))
         # A style's last output says how much the event looks like that style.
         votes = sum(softmax(of_events[:, :, -1]).sum(axis=0) for of_events in scores)
         style = STYLES.index(self._own_style) if self._own_style else int(np.argmax(votes))
@@ -103,7 +108,7 @@ class Classifier:
 
     def probabilities(self, hits: Hits, conditions: Conditions) -> Floats:
         """[event, class], for all of CLASSES."""
-        probabilities = np.zeros((len(hits), len(CLASSES)), dtype=np.float32)
+        probabilities = np.zeros((len(hits), len(CLASSES)), dtype=np.float32, order="F")
         for m in MULTIPLICITIES:
             among = m.among(hits)
             scores = self._scores(hits[among], m, conditions.source_z_mm)[:, conditions.style, :-1]

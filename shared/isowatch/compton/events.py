@@ -47,7 +47,7 @@ def is_double(hits: Hits) -> NDArray[np.bool_]:
 
 def has_impossible_energy(hits: Hits) -> NDArray[np.bool_]:
     energy_mev = hits[:, :, 0]
-    return _in_any_slot((energy_mev <= 0) | (energy_mev > MAX_DEPOSIT_MEV))
+    return in_any_slot((energy_mev <= 0) | (energy_mev > MAX_DEPOSIT_MEV))
 
 
 def lies_outside(hits: Hits, crystals: Crystals) -> NDArray[np.bool_]:
@@ -56,10 +56,10 @@ def lies_outside(hits: Hits, crystals: Crystals) -> NDArray[np.bool_]:
     for axis, faces_mm in enumerate(crystals.faces, start=1):
         outside |= hits[:, :, axis] < faces_mm[0] - FACE_TOLERANCE_MM
         outside |= hits[:, :, axis] > faces_mm[-1] + FACE_TOLERANCE_MM
-    return _in_any_slot(outside)
+    return in_any_slot(outside)
 
 
-def _in_any_slot(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
+def in_any_slot(flags: NDArray[np.bool_]) -> NDArray[np.bool_]:
     return np.asarray(flags[:, 0] | flags[:, 1] | flags[:, 2])
 
 
@@ -71,7 +71,7 @@ def separations_mm(hits: Hits) -> Floats:
 
 def has_split_deposit(hits: Hits) -> NDArray[np.bool_]:
     same_depth = np.abs(hits[:, [1, 0, 0], 2] - hits[:, [2, 2, 1], 2]) < SAME_DEPTH_MM
-    return _in_any_slot(same_depth & (separations_mm(hits) < SPLIT_MM))
+    return in_any_slot(same_depth & (separations_mm(hits) < SPLIT_MM))
 
 
 def reordered(hits: Hits, slots: NDArray[np.int64]) -> Hits:

@@ -17,6 +17,7 @@ from isowatch.compton.events import (
     Floats,
     Hits,
     has_split_deposit,
+    in_any_slot,
     is_double,
     merge_deposits,
     separations_mm,
@@ -44,8 +45,8 @@ class Guesses:
 def gauges_of(sample: Hits) -> Floats:
     """How often doubles and triples are wide, which tells the dose rate, and hits touch."""
     apart_mm = separations_mm(sample)
-    wide, double = (apart_mm > CHANCE_APART_MM).any(axis=1), is_double(sample)
-    touch = (apart_mm < TRACK_MM).any(axis=1)[~wide]
+    wide, double = in_any_slot(apart_mm > CHANCE_APART_MM), is_double(sample)
+    touch = in_any_slot(apart_mm < TRACK_MM)[~wide]
     shares = [
         (flags.sum() + 1) / (len(flags) + 3) for flags in (wide[double], wide[~double], touch)
     ]

@@ -78,7 +78,9 @@ def _origins(hits: Hits, gauges: Floats, camera: Camera, network: Any) -> Origin
         return Origins(row, by_cones, np.zeros(0, dtype=np.float32))
 
     mixture = network.run(None, {network.get_inputs()[0].name: guesses.features})[0]
-    cones = guesses.apex_and_axis - np.float32([camera.beam.x_mm, camera.beam.y_mm, 0, 0, 0, 0])
+    cones = guesses.apex_and_axis - np.array(
+        [camera.beam.x_mm, camera.beam.y_mm, 0, 0, 0, 0], np.float32
+    )
     cones[:, 2] -= rows_mm[row[owner]]
     total = np.bincount(owner, mixture[:, 0].sum(axis=1))
     mixture[:, 0] /= total[owner, None]

@@ -153,7 +153,10 @@ def _check_positions(
         return
     advice = "Give positions in mm in the camera's frame, or describe this camera with --camera."
     for unit, mm in (("cm", 10), ("m", 1000), ("micrometres", 0.001)):
-        if lies_outside(sample * np.float32([1, mm, mm, mm]), crystals).mean() <= MOST_OUTSIDE:
+        if (
+            lies_outside(sample * np.array([1, mm, mm, mm], np.float32), crystals).mean()
+            <= MOST_OUTSIDE
+        ):
             advice = f"The positions look like {unit}. Give them in mm."
     extent = ", ".join(
         f"{axis} {faces[0]:g} to {faces[-1]:g}"

@@ -13,6 +13,7 @@ from isowatch.compton.features import FEATURES
 from isowatch.learning.compton_examples import Examples
 from isowatch.learning.training import Schedule, train
 
+WIDTH = 64
 STYLE_LOSS_WEIGHT = 0.05  # a whole table votes on its style, so a weak vote does
 
 
@@ -22,12 +23,12 @@ def ordering_network(multiplicity: Multiplicity) -> keras.Model:
     Each ordering is scored alone, by the same layers. The false class, which has no order, and the
     style take the mean over the orderings.
     """
-    orderings, width = (2, 64) if multiplicity is DOUBLES else (6, 112)
+    orderings = 2 if multiplicity is DOUBLES else 6
     ordered_kinds = len(multiplicity.kinds) - 1
     features = keras.Input((orderings, FEATURES))
-    hidden = layers.Dense(width, "silu")(ops.reshape(features, (-1, FEATURES)))
+    hidden = layers.Dense(WIDTH, "silu")(ops.reshape(features, (-1, FEATURES)))
     for _ in range(2):
-        hidden = hidden + layers.Dense(width, "silu")(hidden)
+        hidden = hidden + layers.Dense(WIDTH, "silu")(hidden)
     scores = layers.Dense(len(STYLES) * (ordered_kinds + 2), name="scores")(hidden)
     scores = ops.reshape(scores, (-1, orderings, len(STYLES), ordered_kinds + 2))
     scores = ops.transpose(scores, (0, 2, 3, 1))

@@ -75,7 +75,7 @@ def _examples(events: LabelledEvents, camera: Camera, rng: Generator) -> tuple[A
     ranks = (ranks - ranks[0]) / (ranks[-1] - ranks[0])
     rank = np.interp(events.origin_z_mm[leading] - event_z_mm, points_mm, ranks)
     # Gammas that are not prompt, and chance events, must come out as saying nothing.
-    silent = np.isin(events.initial_mev[leading], np.float32([ELECTRON_MEV, CAPTURE_MEV]))
+    silent = np.isin(events.initial_mev[leading], np.array([ELECTRON_MEV, CAPTURE_MEV], np.float32))
     silent |= CLASS_RELATED_HITS[events.labels] == 0
     rank[silent] = rng.random(silent.sum())
     # The candidates are evenly spread in rank, so that nothing but the event marks the true one.

@@ -21,12 +21,12 @@ STEP_ENDS = (1 / 3, 2 / 3, 5 / 6)  # shares of the epochs after which the learni
 class PaperSettings(Section):
     """The defaults are the paper's. It does not give its batch size."""
 
-    blocks: int = Field(64, ge=1, le=256)
-    layers_per_block: int = Field(8, ge=1, le=32)
-    width: int = Field(256, ge=1, le=2048)
-    dropout: float = Field(0.45, ge=0, lt=1)
-    epochs: int = Field(18_000, ge=1)
-    batch_size: int = Field(512, ge=1)
+    blocks: int = Field(default=64, ge=1, le=256)
+    layers_per_block: int = Field(default=8, ge=1, le=32)
+    width: int = Field(default=256, ge=1, le=2048)
+    dropout: float = Field(default=0.45, ge=0, lt=1)
+    epochs: int = Field(default=18_000, ge=1)
+    batch_size: int = Field(default=512, ge=1)
     learning_rates: tuple[float, float, float, float] = (1e-3, 1e-4, 1e-5, 1e-6)
 
     def learning_rate(self, epoch: int) -> float:

@@ -111,21 +111,21 @@ def fit_to_camera(
             _export(network, folder / f"{multiplicity.name}.onnx")
 
     fold = np.random.default_rng(seed).permutation(len(hits)) % FOLDS
-    counts = 0
+    counts = []
     with TemporaryDirectory() as scratch:
         folder = Path(scratch)
         for held in range(FOLDS if cross_validate else 1):
             fit(fold != held, folder)
             classifier, unseen = Classifier(describe(folder, style), camera), hits[fold == held]
             answers = classifier.probabilities(unseen, classifier.survey(unseen)).argmax(axis=1)
-            counts = counts + confusion_counts(unseen, labels[fold == held], answers)
+            counts.append(confusion_counts(unseen, labels[fold == held], answers))
         fit(slice(None), folder)
         for name in ("origins.onnx", "triples.weights.h5", "doubles.weights.h5"):
             shutil.copyfile(start.path / name, folder / name)
         out.mkdir(parents=True, exist_ok=True)
         for file in folder.iterdir():
             shutil.copyfile(file, out / file.name)
-    held_out = accuracy_report(np.asarray(counts))
+    held_out = accuracy_report(np.sum(counts, axis=0))
     return describe(out, {**style, "labelled_events": len(hits), "held_out": held_out})
 
 

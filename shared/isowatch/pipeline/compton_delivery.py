@@ -40,7 +40,7 @@ class DeliveryResult:
 
     @property
     def reason(self) -> str | None:
-        of_reference = self.reference and self.reference.doubt
+        of_reference = self.reference.doubt if self.reference else None
         return self._own_doubt or (of_reference and f"In the reference: {of_reference}")
 
     @property
@@ -115,7 +115,7 @@ class DeliveryResult:
 
     @property
     def _own_doubt(self) -> str | None:
-        return self.measurement.doubt or (self.beam and _plan_doubt(self.beam, self.camera))
+        return self.measurement.doubt or _plan_doubt(self.beam, self.camera)
 
     def _fall_off_in_patient_mm(self) -> NDArray[np.float64] | None:
         matrix, beam = _camera_to_patient(self.beam, self.camera), self.camera.beam
@@ -143,7 +143,7 @@ def analyse_delivery(
 
         ion_plan = read_ion_plan(plan)
         ion_beam = ion_plan.beam(beam)
-    usual = reference and _measure(reference, model, camera, raw)
+    usual = _measure(reference, model, camera, raw) if reference else None
     builder = ImageBuilder(camera, device)
     measurement = _measure(events, model, camera, raw, builder)
     to_camera, to_patient = camera.grid.index_to_mm, _camera_to_patient(ion_beam, camera)
@@ -186,9 +186,9 @@ def _plan_notes(beam: "IonBeam") -> list[str]:
     return [mixed] * (energies > 1)
 
 
-def _plan_doubt(beam: "IonBeam", camera: Camera) -> str | None:
+def _plan_doubt(beam: "IonBeam | None", camera: Camera) -> str | None:
     """The range is sought along one line, so the planned beam must run along it."""
-    if camera.room is None:
+    if beam is None or camera.room is None:
         return None
     matrix = camera.room.camera_to_gantry(beam.gantry_deg)
     tilt_deg = np.degrees(np.arccos(np.clip(matrix[2, 2], -1, 1)))

@@ -10,6 +10,8 @@ from isowatch.simulate.compton.crystals import detect
 from isowatch.simulate.compton.readout import LabelledEvents, delivery_time_us, read_out
 from isowatch.simulate.compton.source import Target, photons_at_camera
 
+__all__ = ["Target", "batch_count", "simulate_delivery"]
+
 PROTONS_AT_ONCE = 1e8
 
 

@@ -110,4 +110,4 @@ def _windows(
         if sizes[window] < 3:
             windows[window, sizes[window]] = row
         sizes[window] += 1
-    return windows[(sizes == 2) | (sizes == 3)]
+    return np.asarray(windows[(sizes == 2) | (sizes == 3)])

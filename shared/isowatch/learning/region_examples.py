@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from itertools import islice
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,10 +18,10 @@ from isowatch.simulate.cbct import ScanSource, SimulatedCbct, simulate_cbct
 from isowatch.simulate.cbct_source import TYPICAL_HEIGHTS_MM, landmark_heights, true_spans
 from isowatch.simulate.collection import Subject, is_lone_limb, with_second_leg
 from isowatch.simulate.phantom import make_patient
-from isowatch.simulate.qa_phantoms import make_qa_phantom
+from isowatch.simulate.qa_phantoms import BODY_HU, INSERT_HU, make_qa_phantom
 
 VOXEL_MM = 4.0
-REAL_SHARE, WHOLE_CT_SHARE, PROCEDURAL_SHARE, NON_PATIENT_SHARE = 0.7, 0.06, 0.12, 0.12
+REAL_SHARE, WHOLE_CT_SHARE, PROCEDURAL_SHARE, NON_PATIENT_SHARE = 0.6, 0.05, 0.11, 0.24
 CLEAN_SHARE = 0.2  # like a planning CT
 REGION_SHARES = {
     Region.HEAD_NECK: 0.16,
@@ -29,7 +30,6 @@ REGION_SHARES = {
     Region.EXTREMITY: 0.2,
 }
 SCANS_PER_PROCEDURAL_PATIENT = 24
-SCANS_PER_QA_PHANTOM = 3
 
 
 @dataclass(frozen=True)
@@ -136,37 +136,61 @@ def whole_ct_examples(anatomies: Iterable[Anatomy]) -> Iterator[Example]:
 
 
 def non_patient_examples(count: int, rng: np.random.Generator) -> Iterator[Example]:
-    """QA phantoms, and one volume of noise for every two phantoms."""
-    made = 0
-    with tqdm(total=count, desc="Scanning QA phantoms", unit="scan") as progress:
-        while made < count:
-            phantom = make_qa_phantom(rng, spacing_mm=rng.uniform(2, 3))
-            volumes = [_noise(rng)] if rng.random() < 0.5 else []
-            if usable_slabs(phantom):
-                source = ScanSource.prepare(Anatomy(phantom, Landmarks()))
-                volumes += [
-                    simulate_cbct(
-                        source,
-                        rng,
-                        voxel_mm=VOXEL_MM,
-                        vary_body=False,
-                        clean=rng.random() < CLEAN_SHARE,
-                    ).volume
-                    for _ in range(SCANS_PER_QA_PHANTOM)
-                ]
-            for slabs in filter(None, map(usable_slabs, volumes)):
-                made += 1
-                progress.update()
-                yield Example(slabs)
+    volumes = _non_patient_volumes(rng)
+    usable = islice(filter(None, map(usable_slabs, volumes)), count)
+    return map(Example, tqdm(usable, "Scanning QA phantoms", count, unit="scan"))
+
+
+def _non_patient_volumes(rng: np.random.Generator) -> Iterator[Volume]:
+    """QA phantoms. Noise and odd solids follow, or all that is unlike those would be a patient."""
+    while True:
+        yield from _scans_of_object(make_qa_phantom(rng, rng.uniform(2, 3)), rng, 3)
+        for _ in range(2):
+            yield from odd_volumes(rng)
+
+
+def odd_volumes(rng: np.random.Generator) -> Iterator[Volume]:
+    solid = _odd_solid(rng)
+    yield _noise(rng)
+    yield from _scans_of_object(solid, rng, 1) if rng.random() < 0.4 else [solid]
+
+
+def _scans_of_object(volume: Volume, rng: np.random.Generator, count: int) -> Iterator[Volume]:
+    if usable_slabs(volume):
+        source = ScanSource.prepare(Anatomy(volume, Landmarks()))
+        for clean in rng.random(count) < CLEAN_SHARE:
+            yield simulate_cbct(source, rng, voxel_mm=VOXEL_MM, vary_body=False, clean=clean).volume
+
+
+def _odd_solid(rng: np.random.Generator) -> Volume:
+    """A uniform ball, cone, cylinder or box, at times in a dense shell, with uniform inserts."""
+    half_mm = rng.uniform(35, 160) * np.exp(rng.normal(0, rng.choice([0, 0.2]), 3))
+    z, y, x = np.ix_(*(np.arange(-1.2, 1.2, VOXEL_MM / mm, np.float32) for mm in half_mm))
+    across, along = rng.choice([2, 2, 2, 3, 12]), rng.choice([2, 2, 12])
+    taper = 1 + np.float32(rng.choice([0, rng.uniform(-0.5, 0.5)])) * z
+    radius = (np.abs(x) ** across + np.abs(y) ** across) ** (1 / across) / taper
+    reach = (radius**along + np.abs(z) ** along) ** (1 / along)
+    hu = np.full(reach.shape, rng.choice(BODY_HU), np.float32)
+    for _ in range(rng.integers(0, 9)):
+        offsets = [axis - np.float32(rng.uniform(-0.6, 0.6)) for axis in (x, y, z)]
+        stretch = rng.choice([0.7, 1, 1, 1.4], 3) * (1, 1, rng.choice([0, 0.3, 1]))
+        distance = sum((part * float(by)) ** 2 for part, by in zip(offsets, stretch, strict=True))
+        hu[distance < rng.uniform(0.04, 0.35) ** 2] = rng.choice(INSERT_HU)
+    if rng.random() < 0.25:
+        hu[reach > 1 - rng.uniform(4, 12) / half_mm[1]] = rng.uniform(300, 1500)
+    hu[reach > 1] = AIR_HU
+    hu = ndimage.gaussian_filter(hu, 0.5)
+    hu += rng.standard_normal(hu.shape, np.float32) * rng.choice([0, 5, 15, 30])
+    return Volume(hu.astype(np.int16), (VOXEL_MM,) * 3, (0, 0, 0))
 
 
 def _noise(rng: np.random.Generator) -> Volume:
     """Fine or blotchy noise that fills a box or a cylinder."""
     size = int(rng.integers(20, 110))
-    grain = rng.standard_normal((int(rng.integers(16, 56)), size, size), np.float32)
-    grain = ndimage.gaussian_filter(grain, rng.choice([0, 0, 1, 2.5]))
-    hu = rng.uniform(-700, 700) + grain / grain.std() * np.exp(rng.uniform(1.5, 6.8))
-    if rng.random() < 0.5:
+    grain = rng.standard_normal((int(rng.integers(16, 48)), size, size), np.float32)
+    grain = ndimage.gaussian_filter(grain, rng.choice([0, rng.uniform(0.5, 2), rng.uniform(1, 5)]))
+    hu = rng.uniform(-700, 700) + grain / grain.std() * np.exp(rng.uniform(3, 7))
+    if rng.random() < 0.6:
         across = np.linspace(-1, 1, size)
         hu[:, np.hypot(across[:, None], across) > 1] = AIR_HU
     return Volume(hu.clip(AIR_HU, 3000).astype(np.int16), (VOXEL_MM,) * 3, (0, 0, 0))

@@ -28,8 +28,8 @@ from isowatch.region.spans import dominant_region
 from isowatch.simulate.collection import evaluation_scans, read_collection
 
 CHECKPOINTS = "checkpoints"
-STEPS = 6_000
-SCANS = 6_000
+STEPS = 7_000
+SCANS = 7_000
 VALIDATION_SCANS_PER_CT = 30
 
 

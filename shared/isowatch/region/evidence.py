@@ -11,6 +11,7 @@ from isowatch.region.spans import NOT_A_PATIENT, classes_at, order_regions, regi
 
 # No slab counts as surer than this, so that a few odd ones cannot outvote the rest.
 LEAST_PROBABILITY = 1e-3
+TYPICAL_LENGTH_MM = 176.0
 
 
 @dataclass(frozen=True)
@@ -25,8 +26,11 @@ class Evidence:
         """[region, 2]: how much of the scan it fills, and how much the slabs believe in it.
 
         The first settles a scan that spans two regions, the second one that could be either.
+        A limit is uncertain by millimetres, so a share counts for more in a longer scan.
         """
-        return np.stack([region_shares(self.spans), np.log(self.mean_probabilities)], axis=-1)
+        length_mm = self.spans[-1].to_z_mm - self.spans[0].from_z_mm
+        shares = region_shares(self.spans) * length_mm / TYPICAL_LENGTH_MM
+        return np.stack([shares, np.log(self.mean_probabilities)], axis=-1)
 
 
 @dataclass(frozen=True)

@@ -16,8 +16,9 @@ from isowatch.region.spans import NOT_A_PATIENT, REGIONS, classes_at, region_sha
 
 MODEL_KIND = "region"
 MIN_LENGTH_MM = 20.0
-MAX_NOT_A_PATIENT = 0.5
-MIN_AGREEMENT = 0.55
+# On validation patients, the first stayed under 0.15 and the second over 0.75.
+MAX_NOT_A_PATIENT = 0.35
+MIN_AGREEMENT = 0.6
 
 
 @dataclass(frozen=True)

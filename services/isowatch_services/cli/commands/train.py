@@ -26,7 +26,7 @@ def command() -> None:
 @click.option(
     "--steps",
     type=click.IntRange(1, 1_000_000),
-    help="Batches to train on.  [default: 300; 6000 from scratch]",
+    help="Batches to train on.  [default: 300; 7000 from scratch]",
 )
 @click.option("--seed", type=click.IntRange(0, 2**31), default=0, show_default=True)
 @config_option

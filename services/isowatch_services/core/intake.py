@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable
+from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -20,12 +21,15 @@ from isowatch_services.core.database import lock
 from isowatch_services.core.keys import key_of
 from isowatch_services.core.node import Node
 from isowatch_services.core.objects import context_files, series_files
+from isowatch_services.core.store import Store
 from isowatch_services.core.tables import Series, StoredObject, now
 
 # Built once and run without the ORM, which would cost each slice two milliseconds.
 _KNOWN = exists().where(StoredObject.digest == bindparam("digest"))
 _FIND = select(Series.id, Series.header, _KNOWN).where(Series.key == bindparam("key"))
 _INDEX = insert(StoredObject)
+
+_KEEPERS = ThreadPoolExecutor(8)
 
 
 @dataclass(frozen=True)
@@ -41,9 +45,7 @@ def take_in(node: Node, incoming: Path, sender: str, fault: str = "") -> Receipt
     One that cannot be read, or that comes with a `fault`, is kept and will show as failed.
     """
     node.store.require_room()
-    with node.store.syncing(incoming):
-        header, digest = _identify(incoming, fault)
-    node.store.keep_synced(incoming, digest)
+    header, digest = _identify_and_keep(node.store, incoming, fault)
     with node.database.write() as db:
         lock(db, "patient", header.patient_id)
         series_id, is_known = _look_up(db, header, digest, sender)
@@ -88,15 +90,25 @@ def analyse_again(db: Session, series: Series) -> None:
         jobs.request_analysis(db, route, series.id, now())
 
 
-def _identify(path: Path, fault: str) -> tuple[Header, str]:
+def _identify_and_keep(store: Store, path: Path, fault: str) -> tuple[Header, str]:
     if not fault:
+        # Hashing and syncing release the GIL, so they cost no time beside the header.
+        kept = _KEEPERS.submit(_keep_by_content, store, path)
         try:
-            return read_header(path), content_digest(path)
+            return read_header(path), kept.result()
         except InputError as error:
             fault = str(error)
+            wait([kept])
     # Not the plain digest: the same bytes may be readable elsewhere, or have another fault.
     digest = key_of(fault, file_digest(path))
+    store.keep(path, digest)
     return Header(Role.UNREADABLE, sop_uid=digest, fault=fault), digest
+
+
+def _keep_by_content(store: Store, path: Path) -> str:
+    digest = content_digest(path)
+    store.keep(path, digest)
+    return digest
 
 
 def _look_up(db: Session, header: Header, digest: str, sender: str) -> tuple[int, bool]:

@@ -6,7 +6,6 @@ import os
 import shutil
 import time
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
@@ -19,7 +18,6 @@ class Store:
         self.root = root
         self.incoming = root / "incoming"  # on the same disk, so that keeping a file is a link
         self._min_free_mb = min_free_mb
-        self._syncers = ThreadPoolExecutor(8)
         root.mkdir(mode=0o700, exist_ok=True)
         if not self.incoming.is_dir():
             for prefix in range(256):
@@ -45,16 +43,10 @@ class Store:
         with NamedTemporaryFile(dir=self.incoming) as file:
             yield Path(file.name)
 
-    @contextmanager
-    def syncing(self, incoming: Path) -> Iterator[None]:
-        """The file is written out while the block reads it."""
-        synced = self._syncers.submit(_sync, incoming)
-        yield
-        synced.result()
-
-    def keep_synced(self, incoming: Path, digest: str) -> None:
+    def keep(self, incoming: Path, digest: str) -> None:
         """Returns once the file would survive a power cut."""
         target = self.path(digest)
+        _sync(incoming)
         with suppress(FileExistsError):
             target.hardlink_to(incoming)
         _sync(target.parent)
@@ -63,8 +55,7 @@ class Store:
         digest = hashlib.sha256(content).hexdigest()
         with self.new_file() as path:
             path.write_bytes(content)
-            _sync(path)
-            self.keep_synced(path, digest)
+            self.keep(path, digest)
         return digest
 
     def sweep(self) -> None:

@@ -22,6 +22,7 @@ from isowatch_services.core.intake import mark_transfer, take_in
 from isowatch_services.core.network import NO_DELAY, application_entity
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import Caller
+from isowatch_services.listener import latency
 
 STORED = 0x0000
 OUT_OF_RESOURCES = 0xA700  # the one failure that senders retry
@@ -45,6 +46,7 @@ def listening(node: Node) -> Iterator[None]:
     receiver = Receiver(node)
     handlers = [
         NO_DELAY,
+        *latency.HANDLERS,
         (evt.EVT_REQUESTED, receiver.admit),
         (evt.EVT_C_STORE, receiver.store),
         (evt.EVT_RELEASED, receiver.start_work),

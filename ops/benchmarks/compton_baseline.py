@@ -20,6 +20,7 @@ from isowatch.learning.compton_networks import fit_orderings, ordering_network
 from isowatch.learning.compton_paper import PaperSettings, paper_answers
 from isowatch.learning.training import Schedule
 
+STEPS = 12_000
 SMALL = {"blocks": 2, "layers_per_block": 4, "width": 128, "epochs": 60}
 BASELINES = {
     "paper, 2 blocks of 4×128": PaperSettings(**SMALL),
@@ -46,7 +47,9 @@ def our_answers(hits, labels, unseen):
     keras.utils.set_random_seed(0)
     network, mix = ordering_network(TRIPLES), [(0, Examples.of_one_beam(hits, labels, CAMERA), 256)]
     with TemporaryDirectory() as folder:
-        fit_orderings(network, TRIPLES, mix, Schedule(2000, 5e-3, 0.01, 0, 2000), Path(folder), "")
+        fit_orderings(
+            network, TRIPLES, mix, Schedule(STEPS, 5e-3, 0.01, 0, STEPS), Path(folder), ""
+        )
     features = ordering_features(unseen, CAMERA, locate_source_mm(hits, CAMERA))
     return network.predict(features, 1024, 0)[:, 0, :-1].argmax(axis=1)
 

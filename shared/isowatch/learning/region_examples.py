@@ -165,7 +165,7 @@ def _scans_of_object(volume: Volume, rng: np.random.Generator, count: int) -> It
 def _odd_solid(rng: np.random.Generator) -> Volume:
     """A uniform ball, cone, cylinder or box, at times in a dense shell, with uniform inserts."""
     half_mm = rng.uniform(35, 160) * np.exp(rng.normal(0, rng.choice([0, 0.2]), 3))
-    z, y, x = np.ix_(*(np.arange(-1.2, 1.2, VOXEL_MM / mm, np.float32) for mm in half_mm))
+    z, y, x = np.ix_(*(np.arange(-1.2, 1.2, VOXEL_MM / mm, dtype=np.float32) for mm in half_mm))
     across, along = rng.choice([2, 2, 2, 3, 12]), rng.choice([2, 2, 12])
     taper = 1 + np.float32(rng.choice([0, rng.uniform(-0.5, 0.5)])) * z
     radius = (np.abs(x) ** across + np.abs(y) ** across) ** (1 / across) / taper

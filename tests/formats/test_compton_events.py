@@ -80,6 +80,7 @@ def test_a_triples_label_on_a_double_is_refused(tmp_path, hits):
         ("[crystals]\nz_mm = [0, 10]", "overlap"),
         ("[room]\nx_axis = [0, 0, 1]", "right angles"),
         ("[grid]\nvoxels = [4000, 4000, 4000]", "at most 50,000,000"),
+        ("", "holds no settings"),
         ("[beam]\ny_mm = -230", "below the beam"),
     ],
 )

@@ -24,7 +24,7 @@ from tests.support.programs import ISOWATCH, run, storescu, wait_until
 from tests.support.scans import save
 from tests.support.servers import Orthanc, Served
 
-ROUNDS = 7
+ROUNDS = 11
 
 
 def simulated_images():

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from isowatch.formats.toml_files import read_toml
+from isowatch.formats.compton_camera import read_camera
 from isowatch_services.core.settings import Settings
 
 
@@ -11,5 +11,6 @@ def detector_settings(settings: Settings, name: str) -> dict[str, Any]:
     for detector in settings.detectors:
         if detector.name.casefold() == name.casefold():
             values = detector.model_dump(mode="json", exclude={"name", "camera"})
-            return values | {"camera": detector.camera and read_toml(detector.camera)}
+            camera = detector.camera and read_camera(detector.camera).model_dump(mode="json")
+            return values | {"camera": camera}
     return {}

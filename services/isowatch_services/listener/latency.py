@@ -1,7 +1,7 @@
 """Handlers that spare each slice pynetdicom's pauses.
 
 Its two threads poll each other and the socket once a millisecond, and read 4 KiB at a time. These
-make them wait for the very thing that comes next. Without them all works, a quarter slower.
+make them wait for the very thing that comes next. Without them all works, only slower.
 """
 
 import socket

@@ -1,11 +1,13 @@
 """Reading DICOM files as machines really write them."""
 
 import hashlib
+from functools import cache
 from pathlib import Path
 
 import pydicom
 from pydicom import Dataset, uid
 from pydicom.filereader import read_dataset, read_preamble
+from pydicom.tag import Tag
 
 from isowatch.errors import InputError
 
@@ -15,6 +17,7 @@ _SYNTAX_BY_ENCODING = {  # (implicit VR, little endian)
     (False, True): uid.ExplicitVRLittleEndian,
     (False, False): uid.ExplicitVRBigEndian,
 }
+_tag_of = cache(Tag)
 
 
 def read_dicom(path: Path, *, pixels: bool = True) -> Dataset:
@@ -42,7 +45,8 @@ def content_digest(path: Path) -> str:
 
 def text(dataset: Dataset, keyword: str) -> str:
     """An attribute as text; empty where it is absent."""
-    value = dataset.get(keyword)
+    tag = _tag_of(keyword)  # each slice comes here twenty times, and `get` is slow
+    value = dataset[tag].value if tag in dataset.keys() else None  # noqa: SIM118
     if isinstance(value, pydicom.multival.MultiValue):
         value = "\\".join(map(str, value))
     return "" if value is None else str(value).replace("\0", "").strip()

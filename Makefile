@@ -6,7 +6,8 @@ BIN := .venv/bin
 .PHONY: demo test lint install install-all
 
 demo: install
-	ISOWATCH_DATA_DIR=.demo $(BIN)/isowatch demo
+	mkdir -p .demo && touch .demo/isowatch.toml # not your own settings, which may name a real PACS
+	$(BIN)/isowatch demo --config .demo/isowatch.toml
 
 test: lint
 	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile

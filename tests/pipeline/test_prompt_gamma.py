@@ -1,11 +1,14 @@
 """Prompt gamma timing deliveries through the node: plan, reference, `range` check and SR."""
 
+import shutil
+
 import pytest
 from pydicom import uid
 
 from isowatch.formats.list_mode import unwrap
 from isowatch.formats.table_sets import TableSet
 from isowatch.models import open_model
+from isowatch.pipeline.offline import Site, analyse_paths
 from isowatch_services.core.intake import analyse_again
 from isowatch_services.core.models import activate
 from isowatch_services.core.tables import Delivery, Job, Series
@@ -196,3 +199,16 @@ def test_a_flag_outlasts_a_model_that_is_away_and_a_crash_leaves_it_not_checked(
     assert current_results(node)[-1].id == flag.id
     run_analyses(node, lambda *_: 1 / 0)
     assert checks(current_results(node))[1]["verdict"] == "not_checked"
+
+
+def test_analyze_reads_plain_tables_with_their_description(course, tmp_path):
+    shutil.copy(course.tables["first"].events, tmp_path / "a.events.parquet")
+    shutil.copy(course.tables["first"].spots, tmp_path / "a.spots.csv")
+    (tmp_path / "a.events.toml").write_text('patient_id = "P1"')
+    (tmp_path / "other.csv").write_text("x,y\n1,2\n")
+
+    skipped, measured, check = analyse_paths([tmp_path], Site().with_models([course.model]))
+
+    assert "other.csv is no table of prompt-gamma events" in skipped.reason
+    assert (measured.result["patient_id"], len(measured.result["spots"])) == ("P1", 225)
+    assert check.result["verdict"] == "not_checked"

@@ -5,12 +5,12 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 
 from isowatch.formats.files import Skipped
-from isowatch.formats.inventory import find_objects
+from isowatch.formats.inputs import find_inputs
 from isowatch_services.core.intake import Receipt, take_in_copy
 from isowatch_services.core.node import Node
 
 
 def import_paths(node: Node, paths: Iterable[Path], sender: str) -> Iterator[Receipt | Skipped]:
     with TemporaryDirectory(dir=node.store.incoming) as scratch:
-        for found in find_objects(paths, Path(scratch)):
+        for found in find_inputs(paths, Path(scratch)):
             yield found if isinstance(found, Skipped) else take_in_copy(node, found.path, sender)

@@ -12,8 +12,8 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from isowatch.errors import InputError
-from isowatch.formats.files import Skipped
-from isowatch.formats.table_sets import TableSet, is_companion, is_table
+from isowatch.formats.files import Skipped, is_table
+from isowatch.formats.table_sets import TableSet, is_companion
 from isowatch_services.core import jobs
 from isowatch_services.core.importing import import_paths
 from isowatch_services.core.intake import take_in_copy, take_in_dataset

@@ -2,6 +2,7 @@
 
 import hashlib
 import lzma
+import re
 import shutil
 import zipfile
 import zlib
@@ -13,6 +14,7 @@ from tempfile import mkdtemp
 MAX_ZIP_FILES = 200_000
 MAX_ZIP_BYTES = 50 * 2**30
 
+TABLE_ENDING = re.compile(r"\.(csv|tsv|csv\.gz|parquet)$", re.I)
 ZIP_ERRORS = (zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError, OSError)
 
 
@@ -26,6 +28,10 @@ class FoundFile:
 class Skipped:
     path: str
     reason: str
+
+
+def is_table(path: Path) -> bool:
+    return bool(TABLE_ENDING.search(path.name))
 
 
 def file_digest(path: Path) -> str:

@@ -27,10 +27,10 @@ class DicomFile:
 
 def find_objects(paths: Iterable[Path], scratch: Path) -> Iterator[DicomFile | Skipped]:
     for found in tqdm(find_files(paths, scratch), "Reading", unit=" files", delay=2, leave=False):
-        yield _open(found) if isinstance(found, FoundFile) else found
+        yield open_object(found) if isinstance(found, FoundFile) else found
 
 
-def _open(found: FoundFile) -> DicomFile | Skipped:
+def open_object(found: FoundFile) -> DicomFile | Skipped:
     try:
         header = read_header(found.path)
         return DicomFile(found.name, found.path, content_digest(found.path), header)

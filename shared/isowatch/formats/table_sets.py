@@ -1,6 +1,5 @@
 """An events table on disk, with the files that lie beside it under matching names."""
 
-import re
 from collections.abc import Mapping
 from dataclasses import dataclass
 from datetime import datetime
@@ -8,10 +7,9 @@ from pathlib import Path
 
 from pydicom import Dataset
 
+from isowatch.formats.files import TABLE_ENDING, is_table
 from isowatch.formats.list_mode import EVENTS, SPOTS, Delivery, content_identity, wrap
 from isowatch.formats.toml_files import read_toml, validated
-
-_TABLE_ENDING = re.compile(r"\.(csv|tsv|csv\.gz|parquet)$", re.I)
 
 
 @dataclass(frozen=True)
@@ -50,10 +48,6 @@ class TableSet:
         return wrap(tables, delivery, identity or content_identity(tables, delivery), saved_at)
 
 
-def is_table(path: Path) -> bool:
-    return bool(_TABLE_ENDING.search(path.name))
-
-
 def is_companion(path: Path) -> bool:
     """Such a file is read with its events, never alone."""
     is_spots = is_table(path) and SPOTS in _stem(path) and EVENTS not in _stem(path)
@@ -61,4 +55,4 @@ def is_companion(path: Path) -> bool:
 
 
 def _stem(path: Path) -> str:
-    return _TABLE_ENDING.sub("", path.name.lower())
+    return TABLE_ENDING.sub("", path.name.lower())

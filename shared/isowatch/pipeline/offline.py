@@ -12,7 +12,8 @@ from tqdm import tqdm
 
 from isowatch.formats.files import Skipped
 from isowatch.formats.header import Role
-from isowatch.formats.inventory import DicomFile, find_objects, group_series, latest_versions
+from isowatch.formats.inputs import find_inputs
+from isowatch.formats.inventory import DicomFile, group_series, latest_versions
 from isowatch.models import StoredModel, open_model, open_shipped_model
 from isowatch.pipeline.execution import execute, failed
 from isowatch.pipeline.routes import RELATED_ROLES, routes_for
@@ -52,7 +53,7 @@ def analyse_paths(
     """Each result, and each file that no analysis read. A path is a file, a folder or a zip."""
     with TemporaryDirectory() as scratch:
         files: list[DicomFile] = []
-        for found in find_objects(paths, Path(scratch)):
+        for found in find_inputs(paths, Path(scratch)):
             if isinstance(found, Skipped):
                 yield found
             else:

@@ -10,7 +10,7 @@ demo: install
 	$(BIN)/isowatch demo --config .demo/isowatch.toml
 
 test: lint
-	$(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
 
 lint: install-all
 	$(BIN)/ruff check .

@@ -140,4 +140,7 @@ def test_the_demo_starts_a_node_and_then_finds_it_running(tmp_path):
         wait_until(lambda: len(node.results()) == 3, "the other scans")
 
         assert node.url in again.stdout
-        assert [result["region"] for result in node.results()] == ["head_neck", "pelvis", "pelvis"]
+        head, *pelvic = node.results()
+        assert (head["patient_id"], head["region"]) == ("DEMO-002", "head_neck")
+        # The isocentre is random, and the thighs may fill half of such a scan.
+        assert all("pelvis" in [result["region"], *result["also_shows"]] for result in pelvic)

@@ -1,6 +1,7 @@
 """The entry point: finds the subcommands and turns errors into exit statuses."""
 
 import importlib
+import os
 import pkgutil
 from typing import Any
 
@@ -45,3 +46,5 @@ class Commands(click.Group):
 @click.version_option(__version__, prog_name="isowatch")
 def main() -> None:
     """A second look at every radiotherapy treatment."""
+    # Our matrices are small: on a busy machine BLAS's threads make a fit ten times slower.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")

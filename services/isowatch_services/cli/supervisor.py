@@ -32,8 +32,6 @@ log = logging.getLogger(__name__)
 
 def run_service(name: str, settings: Settings) -> None:
     set_up_logging(name)
-    # Services scale by process; a thread pool in each would only fight the others.
-    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.umask(0o077)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     importlib.import_module(f"isowatch_services.{name}").run(Node(settings))

@@ -9,6 +9,12 @@ from isowatch.errors import InputError
 from isowatch.formats import tables
 from isowatch.formats.tables import Column, column_names, read_batches, read_table, write_table
 
+
+def packed(content):
+    """Without a time stamp, which would give the test another name in each process."""
+    return gzip.compress(content, mtime=0)
+
+
 COLUMNS = [
     Column("field", "text"),
     Column("spot", "integer"),
@@ -36,7 +42,7 @@ def saved(tmp_path):
         "field\tspot\tx_mm\rA\t0\t1.5\rB b\t1\t-2.25\r",
         "Room 2, Monday, run one, raw data\n\nx_mm,note,field,spot\n1.5,,A,0\n-2.25,odd,B b,1\n",
         'field, spot, x_mm,\n\nA, 0.0, 1.5,\n   \n"B b", 1,\N{MINUS SIGN}225e-2\n,,,\n,,,,,\n',
-        gzip.compress(b"field,spot,x_mm\nA,0,1.5\nB b,1,-2.25\n"),
+        packed(b"field,spot,x_mm\nA,0,1.5\nB b,1,-2.25\n"),
     ],
 )
 def test_tables_as_people_save_them_read_alike(saved, text):
@@ -59,7 +65,7 @@ def test_tables_as_people_save_them_read_alike(saved, text):
         ("field,spot,x_mm\nA,0,1\nA,1", "line 3: 'A,1' has 2 cells"),
         ('field,spot,x_mm\nA,0,"1,500"\n', "plain number"),
         ("field;spot;x_mm\nA;0;1,5\nA;1;1.500\n", "both points and commas"),
-        (gzip.compress(b"field,spot,x_mm\nA,0,1.5\n")[:-9], "damaged"),
+        (packed(b"field,spot,x_mm\nA,0,1.5\n")[:-9], "damaged"),
         (b"PAR1" + bytes(40) + b"\x20\0\0\0PAR1", "damaged"),
         (b"PAR1 and nothing more", "damaged"),
     ],

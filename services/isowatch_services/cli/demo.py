@@ -12,7 +12,7 @@ from isowatch.simulate.clinic_day import clinic_day
 from isowatch_services.cli.supervisor import supervising
 from isowatch_services.core import accounts
 from isowatch_services.core.node import Node
-from isowatch_services.core.settings import Peer, Settings
+from isowatch_services.core.settings import Peer, Settings, reachable_host
 from isowatch_services.exchange.sender import associate, send
 
 _CT = (uid.CTImageStorage, uid.ExplicitVRLittleEndian)
@@ -21,7 +21,7 @@ CALLER = "DEMO"
 
 def play(settings: Settings, scans: int, seed: int) -> None:
     listener = settings.listener
-    host = "localhost" if listener.host in ("0.0.0.0", "::") else listener.host
+    host = reachable_host(listener.host)
     peer = Peer(name="The node", host=host, port=listener.port, ae_title=listener.ae_title)
     if _answers(peer):
         _send_day(peer, settings, scans, seed)

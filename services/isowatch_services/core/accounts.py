@@ -11,9 +11,9 @@ from sqlalchemy.orm import Session
 from werkzeug.security import check_password_hash, generate_password_hash
 
 from isowatch.errors import InputError
+from isowatch.keys import key_of
 from isowatch_services.core import audit
 from isowatch_services.core.database import lock
-from isowatch_services.core.keys import key_of
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import Token, User, now
 

@@ -12,7 +12,7 @@ from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session, sessionmaker
 
 from isowatch.errors import InputError
-from isowatch_services.core.keys import key_of
+from isowatch.keys import key_of
 
 _SQLITE_PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON")
 _WAIT_S = 30

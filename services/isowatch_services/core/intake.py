@@ -15,10 +15,10 @@ from isowatch.formats.dicom import content_digest
 from isowatch.formats.files import file_digest
 from isowatch.formats.header import Header, Role, read_header
 from isowatch.formats.inventory import DicomFile, series_identity
+from isowatch.keys import key_of
 from isowatch.pipeline.routes import ANALYSED_ROLES, RELATED_ROLES, routes_for
 from isowatch_services.core import jobs
 from isowatch_services.core.database import lock
-from isowatch_services.core.keys import key_of
 from isowatch_services.core.node import Node
 from isowatch_services.core.objects import context_files, series_files
 from isowatch_services.core.store import Store

@@ -5,8 +5,8 @@ from sqlalchemy.orm import Session
 
 from isowatch.formats.header import Header
 from isowatch.formats.inventory import DicomFile, latest_versions
+from isowatch.keys import key_of
 from isowatch.pipeline.routes import RELATED_ROLES
-from isowatch_services.core.keys import key_of
 from isowatch_services.core.store import Store
 from isowatch_services.core.tables import Series, StoredObject
 

@@ -34,6 +34,11 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
+def reachable_host(bound_host: str) -> str:
+    """Where this machine reaches a server that is bound to `bound_host`."""
+    return "localhost" if bound_host in ("0.0.0.0", "::") else bound_host
+
+
 def _lower_case(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
@@ -88,7 +93,7 @@ class Dashboard(Section):
 
     @property
     def url(self) -> str:
-        host = "localhost" if self.host in ("0.0.0.0", "::") else self.host
+        host = reachable_host(self.host)
         return f"http://[{host}]:{self.port}/" if ":" in host else f"http://{host}:{self.port}/"
 
 

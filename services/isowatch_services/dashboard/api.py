@@ -12,8 +12,8 @@ from werkzeug.exceptions import BadRequest, Unauthorized
 
 from isowatch.errors import InputError
 from isowatch.formats.toml_files import Section, validated
+from isowatch.keys import key_of
 from isowatch_services.core import accounts, audit
-from isowatch_services.core.keys import key_of
 from isowatch_services.core.reviews import standing_review
 from isowatch_services.core.tables import Result, Series
 from isowatch_services.dashboard.context import node

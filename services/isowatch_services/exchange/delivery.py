@@ -1,7 +1,6 @@
 """Sending one destination what waits for it, oldest first."""
 
 import logging
-from pathlib import Path
 
 from pynetdicom.association import Association
 from sqlalchemy import ColumnElement, func, select, update
@@ -55,13 +54,9 @@ def _scan_in_doubt() -> ColumnElement[bool]:
     return (Delivery.document == SCAN) & being_analysed.exists()
 
 
-def _path(node: Node, delivery: Delivery) -> Path:
-    return node.store.path(delivery.digest)
-
-
 def _kind_of(node: Node, delivery: Delivery) -> tuple[str, str] | None:
     try:
-        dataset = read_dicom(_path(node, delivery), pixels=False)
+        dataset = read_dicom(node.store.path(delivery.digest), pixels=False)
     except (InputError, OSError):
         _put_off(node, delivery, "Its file in the store is missing or damaged.")
         return None
@@ -70,7 +65,7 @@ def _kind_of(node: Node, delivery: Delivery) -> tuple[str, str] | None:
 
 def _send(node: Node, peer: Association, delivery: Delivery) -> None:
     try:
-        send(peer, read_dicom(_path(node, delivery)))
+        send(peer, read_dicom(node.store.path(delivery.digest)))
     except RefusedError as refusal:
         _put_off(node, delivery, str(refusal))
     except ConnectionError as error:

@@ -14,10 +14,10 @@ from sqlalchemy.exc import SQLAlchemyError
 from isowatch.errors import InputError
 from isowatch.formats.files import Skipped, is_table
 from isowatch.formats.table_sets import TableSet, is_companion
+from isowatch.keys import key_of
 from isowatch_services.core import jobs
 from isowatch_services.core.importing import import_paths
 from isowatch_services.core.intake import take_in_copy, take_in_dataset
-from isowatch_services.core.keys import key_of
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import FolderFile
 from isowatch_services.listener.pairing import Pairing, has_other_spots, mismatch, pairing_of

@@ -8,7 +8,7 @@ from pathlib import Path
 
 from isowatch.formats.files import file_digest
 from isowatch.formats.table_sets import TableSet
-from isowatch_services.core.keys import key_of
+from isowatch.keys import key_of
 
 _OPENING_BYTES = 4096
 

@@ -1,7 +1,5 @@
 """Every analysis that a set of files allows, with no node."""
 
-import hashlib
-import json
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -14,6 +12,7 @@ from isowatch.formats.files import Skipped
 from isowatch.formats.header import Role
 from isowatch.formats.inputs import find_inputs
 from isowatch.formats.inventory import DicomFile, group_series, latest_versions
+from isowatch.keys import key_of
 from isowatch.models import StoredModel, open_model, open_shipped_model
 from isowatch.pipeline.execution import execute, failed
 from isowatch.pipeline.routes import RELATED_ROLES, routes_for
@@ -93,7 +92,7 @@ def analyse_paths(
 def save_documents(analysed: Analysed, folder: Path) -> list[Path]:
     """Named by a digest: nothing from the files reaches a path, and no other result is replaced."""
     result, finding = analysed.result, analysed.finding
-    digest = hashlib.sha256(json.dumps([result["fingerprint"], finding.part]).encode()).hexdigest()
+    digest = key_of(result["fingerprint"], finding.part)
     paths = []
     for document, content in finding.documents.items():
         ending = "png" if document is Document.PICTURE else f"{document}.dcm"

@@ -1,7 +1,5 @@
 """One analysis of one series: what goes in, and what comes out."""
 
-import hashlib
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -11,6 +9,7 @@ from typing import Any
 from isowatch import __version__
 from isowatch.formats.header import Header
 from isowatch.formats.inventory import DicomFile
+from isowatch.keys import key_of
 from isowatch.models import StoredModel
 from isowatch.pipeline.routes import Route
 
@@ -54,8 +53,7 @@ class Run:
     def fingerprint(self) -> str:
         """Equal fingerprints give equal results."""
         model = self.model and self.model.version
-        decisive = [self.route.kind, self.inputs, self.settings, model, __version__]
-        return hashlib.sha256(json.dumps(decisive, sort_keys=True).encode()).hexdigest()
+        return key_of(self.route.kind, self.inputs, self.settings, model, __version__)
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,138 @@
+"""Add fractions and their review"""
+
+import sqlalchemy as sa
+from alembic import op
+
+revision = "0002"
+down_revision = "0001"
+
+
+def upgrade() -> None:
+    op.create_table(
+        "charts",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("patient_key", sa.Text(), nullable=False),
+        sa.Column("patient_id", sa.Text(), nullable=False),
+        sa.Column("issuer", sa.Text(), nullable=False),
+        sa.Column("patient_name", sa.Text(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_charts")),
+        sa.UniqueConstraint("key", name=op.f("uq_charts_key")),
+    )
+    with op.batch_alter_table("charts", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_charts_patient_key"), ["patient_key"], unique=False)
+
+    op.create_table(
+        "commissionings",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("machine", sa.Text(), nullable=False),
+        sa.Column("physicist", sa.Text(), nullable=False),
+        sa.Column("note", sa.Text(), nullable=False),
+        sa.Column("is_commissioned", sa.Boolean(), nullable=False),
+        sa.Column("recorded_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_commissionings")),
+    )
+    op.create_table(
+        "measurements",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("fingerprint", sa.Text(), nullable=False),
+        sa.Column("values", sa.JSON(), nullable=False),
+        sa.Column("picture_digests", sa.JSON(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_measurements")),
+        sa.UniqueConstraint("fingerprint", name=op.f("uq_measurements_fingerprint")),
+    )
+    op.create_table(
+        "courses",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("chart_id", sa.Integer(), nullable=False),
+        sa.Column("plan_uids", sa.JSON(), nullable=False),
+        sa.Column("label", sa.Text(), nullable=False),
+        sa.Column("is_clinical", sa.Boolean(), nullable=False),
+        sa.Column("planned_fractions", sa.Integer(), nullable=True),
+        sa.Column("treated_fractions", sa.Integer(), nullable=False),
+        sa.Column("review_due_on", sa.Date(), nullable=True),
+        sa.Column("review_reason", sa.Text(), nullable=True),
+        sa.Column("withdrawn_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(["chart_id"], ["charts.id"], name=op.f("fk_courses_chart_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_courses")),
+    )
+    with op.batch_alter_table("courses", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_courses_chart_id"), ["chart_id"], unique=False)
+        batch_op.create_index(
+            batch_op.f("ix_courses_review_due_on"), ["review_due_on"], unique=False
+        )
+
+    op.create_table(
+        "fractions",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("chart_id", sa.Integer(), nullable=True),
+        sa.Column("course_id", sa.Integer(), nullable=True),
+        sa.Column("plan_uid", sa.Text(), nullable=False),
+        sa.Column("plan_label", sa.Text(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=True),
+        sa.Column("at", sa.DateTime(), nullable=False),
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("machine", sa.Text(), nullable=False),
+        sa.Column("region", sa.Text(), nullable=True),
+        sa.Column("is_clinical", sa.Boolean(), nullable=False),
+        sa.Column("is_treated", sa.Boolean(), nullable=False),
+        sa.Column("is_imaged", sa.Boolean(), nullable=False),
+        sa.Column("is_checked", sa.Boolean(), nullable=False),
+        sa.Column("details", sa.JSON(), nullable=False),
+        sa.Column("withdrawn_at", sa.DateTime(), nullable=True),
+        sa.Column("verdict", sa.Text(), nullable=True),
+        sa.Column("severity", sa.Integer(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("review_state", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(["chart_id"], ["charts.id"], name=op.f("fk_fractions_chart_id")),
+        sa.ForeignKeyConstraint(["course_id"], ["courses.id"], name=op.f("fk_fractions_course_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_fractions")),
+    )
+    with op.batch_alter_table("fractions", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_fractions_chart_id"), ["chart_id"], unique=False)
+        batch_op.create_index(batch_op.f("ix_fractions_course_id"), ["course_id"], unique=False)
+        batch_op.create_index(batch_op.f("ix_fractions_day"), ["day"], unique=False)
+
+    op.create_table(
+        "fraction_series",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("fraction_id", sa.Integer(), nullable=False),
+        sa.Column("series_id", sa.Integer(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["fraction_id"], ["fractions.id"], name=op.f("fk_fraction_series_fraction_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["series_id"], ["series.id"], name=op.f("fk_fraction_series_series_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_fraction_series")),
+    )
+    with op.batch_alter_table("fraction_series", schema=None) as batch_op:
+        batch_op.create_index(
+            batch_op.f("ix_fraction_series_fraction_id"), ["fraction_id"], unique=False
+        )
+        batch_op.create_index(
+            batch_op.f("ix_fraction_series_series_id"), ["series_id"], unique=False
+        )
+
+    with op.batch_alter_table("jobs", schema=None) as batch_op:
+        batch_op.add_column(sa.Column("chart_id", sa.Integer(), nullable=True))
+        batch_op.create_index(batch_op.f("ix_jobs_chart_id"), ["chart_id"], unique=False)
+        batch_op.create_foreign_key(batch_op.f("fk_jobs_chart_id"), "charts", ["chart_id"], ["id"])
+
+    with op.batch_alter_table("results", schema=None) as batch_op:
+        batch_op.add_column(sa.Column("fraction_id", sa.Integer(), nullable=True))
+        batch_op.add_column(sa.Column("patient_key", sa.Text(), nullable=True))
+        batch_op.add_column(sa.Column("machine", sa.Text(), nullable=True))
+        batch_op.add_column(sa.Column("day", sa.Date(), nullable=True))
+        batch_op.add_column(sa.Column("check_name", sa.Text(), nullable=True))
+        batch_op.add_column(sa.Column("verdict", sa.Text(), nullable=True))
+        batch_op.add_column(sa.Column("model_version", sa.Text(), nullable=True))
+        batch_op.alter_column("series_id", existing_type=sa.INTEGER(), nullable=True)
+        batch_op.create_index(batch_op.f("ix_results_fraction_id"), ["fraction_id"], unique=False)
+        batch_op.create_foreign_key(
+            batch_op.f("fk_results_fraction_id"), "fractions", ["fraction_id"], ["id"]
+        )
+
+    with op.batch_alter_table("series", schema=None) as batch_op:
+        batch_op.add_column(sa.Column("withdrawn_at", sa.DateTime(), nullable=True))

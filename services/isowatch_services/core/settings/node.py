@@ -1,0 +1,84 @@
+"""The node's settings: `isowatch.toml`, overridden by ISOWATCH_… variables."""
+
+from collections import Counter
+from pathlib import Path
+from zoneinfo import ZoneInfo
+
+import tzlocal
+from pydantic import (
+    Field,
+    SecretStr,
+    field_validator,
+)
+from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+
+from isowatch.formats.toml_files import Section, read_toml, validated
+from isowatch_services.core.settings.access import Audit, Dashboard, Ldap, Notify
+from isowatch_services.core.settings.clinic import Detector
+from isowatch_services.core.settings.peers import Destination, Listener, Peer, Rule, Source
+from isowatch_services.core.settings.upkeep import Retention, Work
+
+DEFAULT_FILE = Path("isowatch.toml")
+
+
+class Settings(Section, BaseSettings):
+    model_config = SettingsConfigDict(
+        env_prefix="ISOWATCH_", env_nested_delimiter="_", env_nested_max_split=1
+    )
+
+    data_dir: Path = Path("isowatch-data")
+    database_url: SecretStr | None = None
+    broker_url: SecretStr | None = None
+    time_zone: ZoneInfo = Field(default_factory=tzlocal.get_localzone)
+    min_free_mb: int = Field(default=200, ge=0)
+    watched_folders: tuple[Path, ...] = ()
+    listener: Listener = Listener()
+    dashboard: Dashboard = Dashboard()
+    ldap: Ldap | None = None
+    audit: Audit = Audit()
+    notify: Notify = Notify()
+    work: Work = Work()
+    retention: Retention = Retention()
+    destinations: tuple[Destination, ...] = ()
+    sources: tuple[Source, ...] = ()
+    rules: tuple[Rule, ...] = ()
+    detectors: tuple[Detector, ...] = ()
+
+    @field_validator("destinations", "sources", "detectors")
+    @classmethod
+    def _named_once(cls, entries: tuple[Peer | Detector, ...]) -> tuple[Peer | Detector, ...]:
+        for name, count in Counter(entry.name.casefold() for entry in entries).items():
+            if count > 1:
+                raise ValueError(f"{count} are named {name!r}; give each its own name")
+        return entries
+
+    @classmethod
+    def settings_customise_sources(
+        cls,
+        settings_cls: type[BaseSettings],
+        init_settings: PydanticBaseSettingsSource,
+        env_settings: PydanticBaseSettingsSource,
+        dotenv_settings: PydanticBaseSettingsSource,
+        file_secret_settings: PydanticBaseSettingsSource,
+    ) -> tuple[PydanticBaseSettingsSource, ...]:
+        return env_settings, init_settings
+
+
+def load_settings(path: Path | None = None) -> Settings:
+    """Relative paths start at the file's folder, so that every command finds the same node."""
+    path = path or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
+    settings = validated(Settings, read_toml(path) if path else {}, str(path or "The environment"))
+
+    def anchored(relative: Path) -> Path:
+        return ((path or DEFAULT_FILE).parent / relative.expanduser()).resolve()
+
+    return settings.model_copy(
+        update={
+            "data_dir": anchored(settings.data_dir),
+            "watched_folders": tuple(map(anchored, settings.watched_folders)),
+            "detectors": tuple(
+                d.model_copy(update={"camera": d.camera and anchored(d.camera)})
+                for d in settings.detectors
+            ),
+        }
+    )

@@ -1,0 +1,1 @@
+"""Chart reviews, known findings, and series moved to their right patient."""

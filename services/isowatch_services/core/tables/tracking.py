@@ -1,0 +1,1 @@
+"""The provisional trace of frames that are still arriving."""

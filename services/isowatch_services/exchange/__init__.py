@@ -1,10 +1,25 @@
-"""The worker for outbound DICOM."""
+"""The worker for all that the node starts on the network."""
 
-from isowatch_services.core.jobs import EXCHANGE_QUEUE
+from isowatch.errors import InputError
+from isowatch_services.core.jobs import EXCHANGE_QUEUE, Lease
 from isowatch_services.core.node import Node
-from isowatch_services.core.worker import run_worker
+from isowatch_services.core.tables import Job
+from isowatch_services.core.worker import Work, run_worker
 from isowatch_services.exchange.delivery import deliver
+
+# By the first word of a job's key. A delivery's task cannot tell: it is any name that a user chose.
+WORK: dict[str, Work] = {
+    "deliver": deliver,
+}
+
+
+def dispatch(node: Node, lease: Lease) -> None:
+    with node.database.read() as db:
+        kind = db.get_one(Job, lease.job_id).key.partition(" ")[0]
+    if kind not in WORK:
+        raise InputError(f"This version has no work of the kind {kind!r}.")
+    WORK[kind](node, lease)
 
 
 def run(node: Node) -> None:
-    run_worker(node, EXCHANGE_QUEUE, deliver)
+    run_worker(node, EXCHANGE_QUEUE, dispatch)

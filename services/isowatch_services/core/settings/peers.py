@@ -1,6 +1,6 @@
 """The listener, and the DICOM peers that the node talks to."""
 
-from typing import Annotated, Self
+from typing import Annotated, Literal, Self
 
 from pydantic import (
     BeforeValidator,
@@ -15,10 +15,13 @@ from isowatch_services.core.settings.values import (
     AeTitle,
     Name,
     Port,
-    Sendable,
     is_loopback,
     lower_case,
 )
+
+Sendable = Annotated[
+    Literal["sr", "seg", "capture", "image", "scan", "pdf"], BeforeValidator(lower_case)
+]
 
 
 class Caller(Section):

@@ -115,6 +115,9 @@ def upgrade() -> None:
             batch_op.f("ix_fraction_series_series_id"), ["series_id"], unique=False
         )
 
+    with op.batch_alter_table("deliveries", schema=None) as batch_op:
+        batch_op.alter_column("result_id", existing_type=sa.INTEGER(), nullable=True)
+
     with op.batch_alter_table("jobs", schema=None) as batch_op:
         batch_op.add_column(sa.Column("chart_id", sa.Integer(), nullable=True))
         batch_op.create_index(batch_op.f("ix_jobs_chart_id"), ["chart_id"], unique=False)

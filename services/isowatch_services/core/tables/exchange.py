@@ -19,10 +19,10 @@ class Delivery(Row):
     destination: Mapped[str]
     digest: Mapped[str]
     document: Mapped[str]
-    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), index=True)
+    result_id: Mapped[int | None] = mapped_column(ForeignKey("results.id"), index=True)
     due_at: Mapped[datetime] = mapped_column(default=now)
     refusals: Mapped[int] = mapped_column(default=0)
     error: Mapped[str | None]
     sent_at: Mapped[datetime | None] = mapped_column(index=True)
 
-    result: Mapped["Result"] = relationship(back_populates="deliveries")
+    result: Mapped["Result | None"] = relationship(back_populates="deliveries")

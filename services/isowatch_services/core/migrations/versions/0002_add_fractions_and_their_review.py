@@ -63,6 +63,30 @@ def upgrade() -> None:
         )
 
     op.create_table(
+        "reassignments",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("source_id", sa.Integer(), nullable=False),
+        sa.Column("target_id", sa.Integer(), nullable=False),
+        sa.Column("is_merge", sa.Boolean(), nullable=False),
+        sa.Column("patient", sa.JSON(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("actor", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("undone_at", sa.DateTime(), nullable=True),
+        sa.Column("undone_by", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["source_id"], ["charts.id"], name=op.f("fk_reassignments_source_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["target_id"], ["charts.id"], name=op.f("fk_reassignments_target_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_reassignments")),
+    )
+    with op.batch_alter_table("reassignments", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_reassignments_source_id"), ["source_id"], unique=False)
+        batch_op.create_index(batch_op.f("ix_reassignments_target_id"), ["target_id"], unique=False)
+
+    op.create_table(
         "fractions",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -95,6 +119,29 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_fractions_day"), ["day"], unique=False)
 
     op.create_table(
+        "moved_series",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("reassignment_id", sa.Integer(), nullable=False),
+        sa.Column("series_id", sa.Integer(), nullable=False),
+        sa.Column("copy_id", sa.Integer(), nullable=True),
+        sa.Column("copied", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(["copy_id"], ["series.id"], name=op.f("fk_moved_series_copy_id")),
+        sa.ForeignKeyConstraint(
+            ["reassignment_id"], ["reassignments.id"], name=op.f("fk_moved_series_reassignment_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["series_id"], ["series.id"], name=op.f("fk_moved_series_series_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_moved_series")),
+    )
+    with op.batch_alter_table("moved_series", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_moved_series_copy_id"), ["copy_id"], unique=False)
+        batch_op.create_index(
+            batch_op.f("ix_moved_series_reassignment_id"), ["reassignment_id"], unique=False
+        )
+        batch_op.create_index(batch_op.f("ix_moved_series_series_id"), ["series_id"], unique=False)
+
+    op.create_table(
         "fraction_series",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("fraction_id", sa.Integer(), nullable=False),
@@ -114,6 +161,66 @@ def upgrade() -> None:
         batch_op.create_index(
             batch_op.f("ix_fraction_series_series_id"), ["series_id"], unique=False
         )
+
+    op.create_table(
+        "acknowledgements",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("chart_id", sa.Integer(), nullable=False),
+        sa.Column("plan_uid", sa.Text(), nullable=False),
+        sa.Column("plan_label", sa.Text(), nullable=False),
+        sa.Column("check_name", sa.Text(), nullable=False),
+        sa.Column("findings", sa.JSON(), nullable=False),
+        sa.Column("bound", sa.Double(), nullable=False),
+        sa.Column("unit", sa.Text(), nullable=False),
+        sa.Column("finding_bounds", sa.JSON(), nullable=False),
+        sa.Column("starts_at", sa.DateTime(), nullable=False),
+        sa.Column("expires_on", sa.Date(), nullable=False),
+        sa.Column("result_id", sa.Integer(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("reviewer", sa.Text(), nullable=False),
+        sa.Column("created_at", sa.DateTime(), nullable=False),
+        sa.Column("withdrawn_at", sa.DateTime(), nullable=True),
+        sa.Column("withdrawn_by", sa.Text(), nullable=True),
+        sa.Column("withdrawal_reason", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["chart_id"], ["charts.id"], name=op.f("fk_acknowledgements_chart_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["result_id"], ["results.id"], name=op.f("fk_acknowledgements_result_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_acknowledgements")),
+    )
+    with op.batch_alter_table("acknowledgements", schema=None) as batch_op:
+        batch_op.create_index(
+            batch_op.f("ix_acknowledgements_chart_id"), ["chart_id"], unique=False
+        )
+        batch_op.create_index(
+            batch_op.f("ix_acknowledgements_result_id"), ["result_id"], unique=False
+        )
+
+    op.create_table(
+        "chart_reviews",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("course_id", sa.Integer(), nullable=False),
+        sa.Column("result_id", sa.Integer(), nullable=False),
+        sa.Column("reviewer", sa.Text(), nullable=False),
+        sa.Column("comment", sa.Text(), nullable=False),
+        sa.Column("signed_at", sa.DateTime(), nullable=False),
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("treated_fractions", sa.Integer(), nullable=False),
+        sa.Column("is_final", sa.Boolean(), nullable=False),
+        sa.Column("covered", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["course_id"], ["courses.id"], name=op.f("fk_chart_reviews_course_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["result_id"], ["results.id"], name=op.f("fk_chart_reviews_result_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_chart_reviews")),
+    )
+    with op.batch_alter_table("chart_reviews", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_chart_reviews_course_id"), ["course_id"], unique=False)
+        batch_op.create_index(batch_op.f("ix_chart_reviews_result_id"), ["result_id"], unique=False)
 
     with op.batch_alter_table("deliveries", schema=None) as batch_op:
         batch_op.alter_column("result_id", existing_type=sa.INTEGER(), nullable=True)

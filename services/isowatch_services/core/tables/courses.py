@@ -1,1 +1,90 @@
 """Chart reviews, known findings, and series moved to their right patient."""
+
+from datetime import date, datetime
+from typing import Any
+
+from sqlalchemy import ForeignKey
+from sqlalchemy.orm import Mapped, mapped_column, relationship
+
+from isowatch_services.core.tables.base import Row, now
+from isowatch_services.core.tables.fractions import Chart, Course
+from isowatch_services.core.tables.objects import Series
+from isowatch_services.core.tables.results import Result
+
+
+class Acknowledgement(Row):
+    """A reviewer's word that a finding is known, for one plan and check."""
+
+    __tablename__ = "acknowledgements"
+
+    chart_id: Mapped[int] = mapped_column(ForeignKey("charts.id"), index=True)
+    plan_uid: Mapped[str]
+    plan_label: Mapped[str]
+    check_name: Mapped[str]
+    findings: Mapped[list[str]]
+    bound: Mapped[float]
+    unit: Mapped[str]
+    finding_bounds: Mapped[dict[str, Any]]  # of findings that have a number of their own
+    starts_at: Mapped[datetime]  # of the fraction that the reviewer saw
+    expires_on: Mapped[date]  # the last treatment day that it covers
+    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), index=True)
+    reason: Mapped[str]
+    reviewer: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    withdrawn_at: Mapped[datetime | None]
+    withdrawn_by: Mapped[str | None]
+    withdrawal_reason: Mapped[str | None]
+
+
+class ChartReview(Row):
+    """A signed review of a course. It is never changed."""
+
+    __tablename__ = "chart_reviews"
+
+    course_id: Mapped[int] = mapped_column(ForeignKey("courses.id"), index=True)
+    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), index=True)  # holds its PDF
+    reviewer: Mapped[str]
+    comment: Mapped[str]
+    signed_at: Mapped[datetime]
+    day: Mapped[date]  # the clinic's, of signing
+    treated_fractions: Mapped[int]
+    is_final: Mapped[bool]
+    # For each fraction that it gathered, by row number: a digest of what was shown of it.
+    covered: Mapped[dict[str, Any]]
+
+    course: Mapped[Course] = relationship()
+    result: Mapped[Result] = relationship()
+
+
+class Reassignment(Row):
+    """A merge of two patients, or a move of series from one to another."""
+
+    __tablename__ = "reassignments"
+
+    source_id: Mapped[int] = mapped_column(ForeignKey("charts.id"), index=True)
+    target_id: Mapped[int] = mapped_column(ForeignKey("charts.id"), index=True)
+    is_merge: Mapped[bool]
+    patient: Mapped[dict[str, Any]]  # the target's attributes, as the copies carry them
+    reason: Mapped[str]
+    actor: Mapped[str]
+    created_at: Mapped[datetime] = mapped_column(default=now)
+    undone_at: Mapped[datetime | None]
+    undone_by: Mapped[str | None]
+
+    source: Mapped[Chart] = relationship(foreign_keys=source_id)
+    target: Mapped[Chart] = relationship(foreign_keys=target_id)
+    moves: Mapped[list["MovedSeries"]] = relationship(order_by="MovedSeries.id")
+
+
+class MovedSeries(Row):
+    """A series that left its patient, and the corrected copy that stands for it."""
+
+    __tablename__ = "moved_series"
+
+    reassignment_id: Mapped[int] = mapped_column(ForeignKey("reassignments.id"), index=True)
+    series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
+    copy_id: Mapped[int | None] = mapped_column(ForeignKey("series.id"), index=True)
+    copied: Mapped[list[str]] = mapped_column(default=list)  # the originals' digests
+
+    series: Mapped[Series] = relationship(foreign_keys=series_id)
+    copy: Mapped[Series | None] = relationship(foreign_keys=copy_id)

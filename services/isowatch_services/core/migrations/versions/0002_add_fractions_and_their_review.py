@@ -117,6 +117,8 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_fractions_chart_id"), ["chart_id"], unique=False)
         batch_op.create_index(batch_op.f("ix_fractions_course_id"), ["course_id"], unique=False)
         batch_op.create_index(batch_op.f("ix_fractions_day"), ["day"], unique=False)
+        batch_op.create_index("ix_fractions_machine_at", ["machine", "at"], unique=False)
+        batch_op.create_index("ix_fractions_worklist", ["review_state", "severity"], unique=False)
 
     op.create_table(
         "moved_series",
@@ -242,6 +244,15 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_results_fraction_id"), ["fraction_id"], unique=False)
         batch_op.create_foreign_key(
             batch_op.f("fk_results_fraction_id"), "fractions", ["fraction_id"], ["id"]
+        )
+
+    with op.batch_alter_table("reviews", schema=None) as batch_op:
+        batch_op.add_column(
+            sa.Column("decision", sa.Text(), server_default="accepted", nullable=False)
+        )
+        batch_op.add_column(sa.Column("owner", sa.Text(), nullable=True))
+        batch_op.add_column(
+            sa.Column("viewed", sa.Boolean(), server_default=sa.text("1"), nullable=False)
         )
 
     with op.batch_alter_table("series", schema=None) as batch_op:

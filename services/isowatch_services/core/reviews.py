@@ -3,11 +3,13 @@
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from isowatch.checks.verdict import Verdict
 from isowatch_services.core import audit
 from isowatch_services.core.tables import Job, Result, Review
 
 NOT_A_PATIENT = "not_a_patient"
 _VERDICT_KEYS = ("status", "region", "complete", "verdict")
+_NOTICEABLE_SHARE = 0.1  # of the tolerance
 
 
 class OutdatedError(Exception):
@@ -15,18 +17,26 @@ class OutdatedError(Exception):
 
 
 def standing_review(result: Result) -> Review | None:
-    """The latest sign-off, carried through reruns for as long as the verdict stays the same."""
-    by_id = {earlier.id: earlier for earlier in result.series.results}
+    """The latest sign-off, carried through reruns for as long as they say nothing new."""
+    subject = result.series or result.fraction
+    by_id = {earlier.id: earlier for earlier in subject.results} if subject else {}
     seen: Result | None = result
-    while seen and seen.part == result.part and _verdict(seen) == _verdict(result):
+    while seen and _says_nothing_new(result, seen):
         if seen.reviews:
             return seen.reviews[-1]
         seen = by_id.get(seen.predecessor_id or 0)
     return None
 
 
-def _verdict(result: Result) -> list[object]:
-    return [result.body.get(key) for key in _VERDICT_KEYS]
+def _says_nothing_new(result: Result, earlier: Result) -> bool:
+    body, before = result.body, earlier.body
+    if result.part != earlier.part or any(body.get(k) != before.get(k) for k in _VERDICT_KEYS):
+        return False
+    if body.get("verdict") != Verdict.FLAG:
+        return True
+    growth = (body.get("value") or 0) - (before.get("value") or 0)
+    has_new_finding = set(body.get("findings", ())) - set(before.get("findings", ()))
+    return not has_new_finding and growth <= _NOTICEABLE_SHARE * (body.get("tolerance") or 0)
 
 
 def sign_off(

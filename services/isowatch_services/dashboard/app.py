@@ -13,8 +13,15 @@ from werkzeug.exceptions import HTTPException
 
 from isowatch_services.core.heartbeats import silent_services
 from isowatch_services.core.node import Node
-from isowatch_services.dashboard import api, filters, pages, sign_in
+from isowatch_services.dashboard import api, filters, navigation, pages, sign_in
 
+_MODULES = (
+    sign_in,
+    api,
+    filters,
+    navigation,
+    pages,
+)
 _HEADERS = {
     "Content-Security-Policy": "default-src 'self'; frame-ancestors 'none'; form-action 'self'",
     "X-Content-Type-Options": "nosniff",
@@ -39,8 +46,8 @@ def create_app(node: Node) -> Flask:
     app.json.sort_keys = False  # type: ignore[attr-defined]
     CSRFProtect(app).exempt(api.blueprint)  # the API takes tokens, never cookies
     sign_in.logins.init_app(app)
-    for blueprint in (sign_in.blueprint, pages.blueprint, api.blueprint, filters.blueprint):
-        app.register_blueprint(blueprint)
+    for module in _MODULES:
+        app.register_blueprint(module.blueprint)
     app.after_request(_protect)
     app.register_error_handler(HTTPException, _explain)
 

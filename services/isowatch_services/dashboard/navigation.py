@@ -1,0 +1,22 @@
+"""The links at the top of every page."""
+
+from flask import Blueprint, current_app, request, url_for
+
+blueprint = Blueprint("navigation", __name__)
+
+_PAGES = {
+    "Today": "pages.day",
+    "Patients": "patients.search",
+    "Chart reviews": "patients.due",
+    "Audit": "audit.index",
+    "System": "system.index",
+}
+
+
+@blueprint.app_template_global()
+def navigation() -> list[tuple[str, str, bool]]:
+    """Words, address, and whether the page shown lies under it."""
+    pages = {w: e for w, e in _PAGES.items() if e in current_app.view_functions}
+    near = (e for e in pages.values() if e.partition(".")[0] == request.blueprint)
+    here = request.endpoint if request.endpoint in pages.values() else next(near, None)
+    return [(words, url_for(endpoint), endpoint == here) for words, endpoint in pages.items()]

@@ -15,8 +15,10 @@ from isowatch.keys import key_of
 from isowatch_services.core import audit
 from isowatch_services.core.database import lock
 from isowatch_services.core.node import Node
+from isowatch_services.core.secret_files import secret_in
 from isowatch_services.core.tables import Token, User, now
 
+ROLES = ("viewer", "reviewer", "auditor", "admin")
 FIRST_ADMINISTRATOR = "admin"
 MIN_PASSWORD_LENGTH = 8
 MAX_FAILED_SIGN_INS = 10
@@ -119,6 +121,10 @@ def revoke_tokens(db: Session, user: User, actor: str) -> None:
 
 def token_holder(db: Session, token: str) -> User | None:
     return db.scalar(select(User).join(Token).where(Token.digest == key_of(token), ~User.disabled))
+
+
+def session_secret(node: Node) -> str:
+    return secret_in(node.private_folder("secrets") / "session-key")
 
 
 def first_password_file(node: Node) -> Path:

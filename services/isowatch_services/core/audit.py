@@ -11,6 +11,10 @@ def record(db: Session, actor: str, action: str, /, **details: object) -> None:
     db.add(AuditEvent(actor=actor, action=action, details=details))
 
 
+def is_fresh(db: Session, actor: str, action: str, patient_id: str | None) -> bool:
+    return False
+
+
 def operator() -> str:
     """Whoever runs a command. The colon keeps it apart from every account's name."""
     return f"shell:{getpass.getuser()}"

@@ -16,11 +16,12 @@ from isowatch.keys import key_of
 from isowatch_services.core import accounts, audit
 from isowatch_services.core.reviews import standing_review
 from isowatch_services.core.tables import Result, Series
+from isowatch_services.dashboard.access import READERS, REVIEWERS, allow
 from isowatch_services.dashboard.context import node
 from isowatch_services.dashboard.uploads import upload_delivery
 
 blueprint = Blueprint("api", __name__, url_prefix="/api/v1")
-blueprint.post("/prompt-gamma")(upload_delivery)
+blueprint.post("/prompt-gamma")(allow(REVIEWERS)(upload_delivery))
 
 
 class ResultQuery(Section):
@@ -52,6 +53,7 @@ def refuse(error: InputError) -> ResponseReturnValue:
 
 
 @blueprint.get("/results")
+@allow(READERS)
 def results() -> ResponseReturnValue:
     asked = validated(ResultQuery, request.args.to_dict(), "The query")
     query = select(Result).join(Series).order_by(Result.id.desc()).limit(asked.limit + 1)

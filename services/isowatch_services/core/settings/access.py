@@ -3,6 +3,7 @@
 from typing import Self
 
 from pydantic import (
+    Field,
     model_validator,
 )
 
@@ -19,6 +20,7 @@ class Dashboard(Section):
     host: Name = "127.0.0.1"
     port: Port = 8080
     behind_tls_proxy: bool = False
+    idle_minutes: float = Field(default=30, ge=1, le=720)
 
     @model_validator(mode="after")
     def _no_passwords_in_the_clear(self) -> Self:
@@ -28,6 +30,10 @@ class Dashboard(Section):
                 " put an HTTPS proxy in front and set behind_tls_proxy = true"
             )
         return self
+
+    @property
+    def is_encrypted(self) -> bool:
+        return self.behind_tls_proxy
 
     @property
     def url(self) -> str:

@@ -3,12 +3,13 @@
 from sqlalchemy import select, update
 
 from isowatch.formats.dicom import read_dicom
+from isowatch.pipeline.routes import ROUTES
 from isowatch_services.core import jobs
 from isowatch_services.core.analysis import analyse
 from isowatch_services.core.intake import take_in_dataset
 from isowatch_services.core.tables import Delivery, Job, JobState, Result, now
 from isowatch_services.core.worker import run_job
-from isowatch_services.exchange.delivery import deliver
+from isowatch_services.exchange import dispatch
 
 
 def receive(node, datasets):
@@ -36,11 +37,11 @@ def skip_waits(node):
 
 
 def run_analyses(node, work=analyse):
-    _run_waiting(node, Job.queue != jobs.EXCHANGE_QUEUE, work)
+    _run_waiting(node, Job.task.in_(ROUTES), work)
 
 
 def run_deliveries(node):
-    _run_waiting(node, Job.queue == jobs.EXCHANGE_QUEUE, deliver)
+    _run_waiting(node, Job.queue == jobs.EXCHANGE_QUEUE, dispatch)
 
 
 def _run_waiting(node, which, work):

@@ -7,17 +7,20 @@ from dataclasses import replace
 from sqlalchemy.orm import Session
 
 from isowatch.errors import InputError
-from isowatch.pipeline.execution import execute, load_analysis
+from isowatch.pipeline.execution import execute, failed, load_analysis
 from isowatch.pipeline.routes import ROUTES
 from isowatch.pipeline.run import Document, Finding, Run, result_of
 from isowatch_services.core import jobs
+from isowatch_services.core.charts import request_chart_of
 from isowatch_services.core.deliveries import queue_documents, route_scan
-from isowatch_services.core.detectors import detector_settings
+from isowatch_services.core.machines import analysis_settings
 from isowatch_services.core.models import active_model
 from isowatch_services.core.node import Node
 from isowatch_services.core.objects import context_files, series_files
 from isowatch_services.core.results import current_results, latest_reports, record_run
-from isowatch_services.core.tables import Output, Result
+from isowatch_services.core.tables import Output, Result, Series
+
+MOVED = "Its data was moved to another patient."
 
 log = logging.getLogger(__name__)
 
@@ -28,10 +31,15 @@ def analyse(node: Node, lease: jobs.Lease) -> None:
         run = load_inputs(db, node, lease.task, lease.series_id)
         run = replace(run, model=active_model(db, node, lease.task, run.header.machine))
         done = {r.body.get("fingerprint") for r in current_results(db, lease.series_id, lease.task)}
-    if run.route.uses_detector:
-        run = replace(run, settings=detector_settings(node.settings, run.header.machine))
-    results = [] if run.fingerprint in done else as_results(node, run, execute(run))
+        is_withdrawn = db.get_one(Series, lease.series_id).withdrawn_at is not None
+    run = replace(run, settings=analysis_settings(node.settings, run.route, run.header.machine))
+    if is_withdrawn:
+        findings = failed(run, MOVED) if run.earlier_reports else []
+    else:
+        findings = [] if run.fingerprint in done else execute(run)
+    results = as_results(node, run, findings)
     with node.database.write() as db:
+        request_chart_of(db, run.header)  # first: it takes the patient's lock, as intake does
         if jobs.finish(db, lease) and results:
             commit_run(db, node, lease.series_id, run, results)
             statuses = ", ".join(result.body["status"] for result in results)
@@ -73,7 +81,8 @@ def as_results(node: Node, run: Run, findings: Iterable[Finding]) -> list[Result
 def commit_run(
     db: Session, node: Node, series_id: int, run: Run, results: Sequence[Result]
 ) -> None:
-    record_run(db, series_id, run.route.kind, results)
+    series = db.get_one(Series, series_id)
+    record_run(db, series, run.route.kind, results, node.settings.time_zone)
     queue_documents(db, node.settings, results)
     route_scan(db, node, series_id)
 

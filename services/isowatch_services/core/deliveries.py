@@ -27,7 +27,12 @@ def queue_documents(db: Session, settings: Settings, results: Sequence[Result]) 
             for output in result.outputs
             if output.document in destination.send
         ]
-        _queue(db, destination, wanted)
+        queue(db, destination, wanted)
+
+
+def drop_unsent(db: Session, results: Sequence[Result]) -> None:
+    of_results = Delivery.result_id.in_([result.id for result in results])
+    db.execute(delete(Delivery).filter_by(sent_at=None).where(of_results))
 
 
 def route_scan(db: Session, node: Node, series_id: int) -> None:
@@ -46,7 +51,7 @@ def route_scan(db: Session, node: Node, series_id: int) -> None:
                 Delivery(digest=file.digest, document=SCAN, result_id=phases[0].id, due_at=due_at)
                 for file in series_files(db, node.store, series_id)
             ]
-            _queue(db, destination, wanted)
+            queue(db, destination, wanted)
 
 
 def _standing_region(result: Result) -> str | None:
@@ -55,7 +60,7 @@ def _standing_region(result: Result) -> str | None:
     return None if region == NOT_A_PATIENT else region or result.body.get("region")
 
 
-def _queue(db: Session, destination: Destination, wanted: Sequence[Delivery]) -> None:
+def queue(db: Session, destination: Destination, wanted: Sequence[Delivery]) -> None:
     if not wanted:
         return
     lock(db, "deliveries")
@@ -73,17 +78,21 @@ def _queue(db: Session, destination: Destination, wanted: Sequence[Delivery]) ->
 
 def _is_wanted(destination: Destination, result: Result) -> bool:
     body = result.body
+    if result.superseded_at:  # a withdrawal, which is only for those who have the report
+        return False
     if result.kind == "region":
         return destination.regions is None or body.get("region") in destination.regions
     # An ID that was typed, and that its plan does not bear out, must not enter an archive.
-    is_identified = body["patient_id"] and (body.get("plan") or not body["plan_uid"])
+    is_identified = body["patient_id"] and (body.get("plan") or not body.get("plan_uid"))
     return destination.regions is None and bool(is_identified)
 
 
 def _has_earlier_report(destination: Destination, result: Result) -> bool:
+    subject = result.series or result.fraction
+    assert subject is not None
     return any(
         delivery.destination == destination.name and delivery.document != SCAN
-        for earlier in result.series.results
+        for earlier in subject.results
         if earlier.superseded_at and earlier.analysis == result.analysis
         for delivery in earlier.deliveries
     )

@@ -16,9 +16,11 @@ from isowatch.formats.files import file_digest
 from isowatch.formats.header import Header, Role, read_header
 from isowatch.formats.inventory import DicomFile, series_identity
 from isowatch.keys import key_of
-from isowatch.pipeline.routes import ANALYSED_ROLES, RELATED_ROLES, routes_for
-from isowatch_services.core import jobs
+from isowatch.pipeline.routes import ANALYSED_ROLES, RELATED_ROLES, Route, routes_for
+from isowatch_services.core import SERVICES, jobs
+from isowatch_services.core.charts import request_chart_of
 from isowatch_services.core.database import lock
+from isowatch_services.core.deliveries import drop_unsent
 from isowatch_services.core.node import Node
 from isowatch_services.core.objects import context_files, series_files
 from isowatch_services.core.store import Store
@@ -26,8 +28,12 @@ from isowatch_services.core.tables import Series, StoredObject, now
 
 # Built once and run without the ORM, which would cost each slice two milliseconds.
 _KNOWN = exists().where(StoredObject.digest == bindparam("digest"))
-_FIND = select(Series.id, Series.header, _KNOWN).where(Series.key == bindparam("key"))
+_FIND = select(Series.id, Series.header, Series.sender, Series.withdrawn_at, _KNOWN).where(
+    Series.key == bindparam("key")
+)
 _INDEX = insert(StoredObject)
+
+TRACKING = "tracking"
 
 _KEEPERS = ThreadPoolExecutor(8)
 
@@ -39,6 +45,15 @@ class Receipt:
     is_new: bool
 
 
+@dataclass(frozen=True)
+class _Found:
+    id: int
+    sender: str
+    has_digest: bool = False
+    is_withdrawn: bool = False
+    is_new: bool = False
+
+
 def take_in(node: Node, incoming: Path, sender: str, fault: str = "") -> Receipt:
     """Returns once the file, which lies in the store's `incoming`, is on disk and indexed.
 
@@ -47,22 +62,33 @@ def take_in(node: Node, incoming: Path, sender: str, fault: str = "") -> Receipt
     node.store.require_room()
     header, digest = _identify_and_keep(node.store, incoming, fault)
     with node.database.write() as db:
-        lock(db, "patient", header.patient_id)
-        series_id, is_known = _look_up(db, header, digest, sender)
-        if is_known and digest in {f.digest for f in series_files(db, node.store, series_id)}:
-            return Receipt(series_id, header, is_new=False)
+        return index(db, node, header, digest, sender)
 
-        context = context_files(db, node.store, header) if header.role in RELATED_ROLES else None
-        if is_known:  # another version came in between, and this one is wanted back
-            db.execute(update(StoredObject).filter_by(digest=digest).values(received_at=now()))
-        else:
-            row = {"digest": digest, "series_id": series_id, "header": header, "sender": sender}
-            db.connection().execute(_INDEX, row)
-        for route in routes_for(header.role):
-            jobs.request_analysis(db, route, series_id, jobs.after(node.settings.work.quiet_s))
-        if context is not None:
-            _rerun_dependants(db, node, header, context)
-    return Receipt(series_id, header, is_new=True)
+
+def index(db: Session, node: Node, header: Header, digest: str, sender: str) -> Receipt:
+    """Enter an object that is in the store already, and ask for the work that it calls for."""
+    lock(db, "patient", header.patient_id)
+    series = _look_up(db, header, digest, sender)
+    if series.has_digest and digest in {f.digest for f in series_files(db, node.store, series.id)}:
+        return Receipt(series.id, header, is_new=False)
+
+    context = context_files(db, node.store, header) if header.role in RELATED_ROLES else None
+    if series.has_digest:  # another version came in between, and this one is wanted back
+        db.execute(update(StoredObject).filter_by(digest=digest).values(received_at=now()))
+    else:
+        row = {"digest": digest, "series_id": series.id, "header": header, "sender": sender}
+        db.connection().execute(_INDEX, row)
+    due_at = jobs.after(node.settings.work.quiet_s)
+    routes = [] if series.is_withdrawn else _routes(node, header, series.sender)
+    for route in routes:
+        jobs.request_analysis(db, route, series.id, due_at)
+    if TRACKING in SERVICES and any(route.kind == "diaphragm" for route in routes):
+        jobs.request(db, TRACKING, TRACKING, now(), series_id=series.id)
+    if series.is_new or not routes:  # an analysis asks for the chart itself when it ends
+        request_chart_of(db, header, due_at)
+    if context is not None:
+        _rerun_dependants(db, node, header, context)
+    return Receipt(series.id, header, is_new=True)
 
 
 def take_in_copy(node: Node, path: Path, sender: str, fault: str = "") -> Receipt:
@@ -90,6 +116,22 @@ def analyse_again(db: Session, series: Series) -> None:
         jobs.request_analysis(db, route, series.id, now())
 
 
+def set_withdrawn(db: Session, node: Node, series: Series, withdrawn: bool) -> None:
+    """Take a series out of its patient's record, or put it back. Its objects stay in the store."""
+    lock(db, "patient", series.header.patient_id)
+    context = context_files(db, node.store, series.header)
+    series.withdrawn_at = now() if withdrawn else None
+    if withdrawn:
+        drop_unsent(db, series.results)
+        for result in series.results:
+            result.superseded_at = result.superseded_at or now()
+    db.flush()
+    for route in _routes(node, series.header, series.sender):  # it takes back reports, too
+        jobs.request_analysis(db, route, series.id, now())
+    request_chart_of(db, series.header)
+    _rerun_dependants(db, node, series.header, context)
+
+
 def _identify_and_keep(store: Store, path: Path, fault: str) -> tuple[Header, str]:
     if not fault:
         # Hashing and syncing release the GIL, so they cost no time beside the header.
@@ -111,29 +153,35 @@ def _keep_by_content(store: Store, path: Path) -> str:
     return digest
 
 
-def _look_up(db: Session, header: Header, digest: str, sender: str) -> tuple[int, bool]:
-    """The object's series, made if need be, and whether it has this very content already."""
+def _routes(node: Node, header: Header, sender: str) -> list[Route]:
+    return routes_for(header.role)
+
+
+def _look_up(db: Session, header: Header, digest: str, sender: str) -> _Found:
+    """The object's series, made if need be."""
     key = key_of(*series_identity(header))
     if found := db.connection().execute(_FIND, {"key": key, "digest": digest}).first():
-        series_id, first_header, is_known = found
+        series_id, first_header, first_sender, withdrawn_at, has_digest = found
         if first_header.sop_uid == header.sop_uid:
             db.execute(update(Series).filter_by(id=series_id).values(header=header))
-        return series_id, is_known
+        return _Found(series_id, first_sender, has_digest, is_withdrawn=bool(withdrawn_at))
     patient_key = key_of(header.patient_id)
     series = Series(
         key=key, patient_key=patient_key, role=header.role, header=header, sender=sender
     )
     db.add(series)
     db.flush()
-    return series.id, False
+    return _Found(series.id, sender, is_new=True)
 
 
 def _rerun_dependants(db: Session, node: Node, arrived: Header, before: list[DicomFile]) -> None:
     after = context_files(db, node.store, arrived)
     others = select(Series).where(
-        Series.patient_key == key_of(arrived.patient_id), Series.role.in_(ANALYSED_ROLES)
+        Series.patient_key == key_of(arrived.patient_id),
+        Series.role.in_(ANALYSED_ROLES),
+        Series.withdrawn_at.is_(None),
     )
     for series in db.scalars(others.order_by(Series.id)).all():
-        for route in routes_for(series.header.role):
+        for route in _routes(node, series.header, series.sender):
             if route.related(series.header, before) != route.related(series.header, after):
                 jobs.request_analysis(db, route, series.id, jobs.after(node.settings.work.quiet_s))

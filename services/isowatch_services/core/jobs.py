@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, bindparam, case, or_, select, update
 from sqlalchemy.orm import Session, aliased
 
 from isowatch.pipeline.routes import Route
+from isowatch_services.core.database import lock
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import Job, JobState, now
 
@@ -28,6 +29,8 @@ class Lease:
     revision: int
     task: str
     series_id: int | None
+    chart_id: int | None = None
+    attempt: int = 1
 
 
 def after(seconds: float) -> datetime:
@@ -46,17 +49,34 @@ _REQUEST = (
     )
 )
 _DUE_AT = bindparam("due", type_=Job.due_at.type)
-_REQUEST_ANALYSIS = _REQUEST.values(attempts=0, due_at=_DUE_AT)
+_REQUEST_AGAIN = _REQUEST.values(attempts=0, due_at=_DUE_AT)
 # A destination that is down keeps its back-off.
 _REQUEST_DELIVERY = _REQUEST.values(due_at=case((Job.error.is_(None), _DUE_AT), else_=Job.due_at))
 
 
-def request_analysis(db: Session, route: Route, series_id: int, due_at: datetime) -> None:
-    """The caller holds the patient's lock."""
-    key = f"{route.kind} {series_id}"
-    if not db.connection().execute(_REQUEST_ANALYSIS, {"job_key": key, "due": due_at}).rowcount:
-        db.add(Job(key=key, queue=route.queue, task=route.kind, series_id=series_id, due_at=due_at))
+def request(
+    db: Session,
+    queue: str,
+    task: str,
+    due_at: datetime,
+    *,
+    series_id: int | None = None,
+    chart_id: int | None = None,
+) -> None:
+    """Ask for work, or for it again. Its key is the task, then its subject's number."""
+    subject = series_id or chart_id
+    values = {"job_key": f"{task} {subject}" if subject else task, "due": due_at}
+    if db.connection().execute(_REQUEST_AGAIN, values).rowcount:
+        return
+    lock(db, "job", str(values["job_key"]))  # another may be making the same row
+    if not db.connection().execute(_REQUEST_AGAIN, values).rowcount:
+        subjects = {"series_id": series_id, "chart_id": chart_id}
+        db.add(Job(key=values["job_key"], queue=queue, task=task, due_at=due_at, **subjects))
         db.flush()
+
+
+def request_analysis(db: Session, route: Route, series_id: int, due_at: datetime) -> None:
+    request(db, route.queue, route.kind, due_at, series_id=series_id)
 
 
 def request_delivery(db: Session, destination: str) -> None:
@@ -118,7 +138,8 @@ def claim(node: Node, job_id: int) -> Lease | None:
         job.state, job.lease_token = JobState.RUNNING, secrets.token_hex(16)
         job.lease_ends_at = after(node.settings.work.lease_s)
         job.attempts += 1
-        return Lease(job.id, job.lease_token, job.revision, job.task, job.series_id)
+        subject = job.series_id, job.chart_id
+        return Lease(job.id, job.lease_token, job.revision, job.task, *subject, job.attempts)
 
 
 def renew(node: Node, lease: Lease) -> None:

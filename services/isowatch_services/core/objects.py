@@ -18,7 +18,11 @@ def series_files(db: Session, store: Store, series_id: int) -> list[DicomFile]:
 def context_files(db: Session, store: Store, header: Header) -> list[DicomFile]:
     """What the patient has that an analysis of another series may draw on."""
     files = _files(
-        db, store, Series.patient_key == key_of(header.patient_id), Series.role.in_(RELATED_ROLES)
+        db,
+        store,
+        Series.patient_key == key_of(header.patient_id),
+        Series.role.in_(RELATED_ROLES),
+        Series.withdrawn_at.is_(None),
     )
     return [file for file in files if file.header.issuer == header.issuer]
 

@@ -1,12 +1,14 @@
 """Recording results. A run supersedes the whole run before it, and changes none of it."""
 
 from collections.abc import Sequence
+from datetime import date
+from zoneinfo import ZoneInfo
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from isowatch.pipeline.run import Document
-from isowatch_services.core.tables import Output, Result, now
+from isowatch_services.core.tables import Output, Result, Series, now
 
 
 def current_results(db: Session, series_id: int, analysis: str) -> Sequence[Result]:
@@ -15,24 +17,42 @@ def current_results(db: Session, series_id: int, analysis: str) -> Sequence[Resu
 
 
 def latest_reports(db: Session, series_id: int, analysis: str) -> dict[str, str]:
-    """The digests of the current SRs, by part."""
+    """The digests of the last run's SRs, by part."""
     rows = db.execute(
-        select(Result.part, Output.digest)
-        .filter_by(series_id=series_id, analysis=analysis, superseded_at=None)
-        .join(Output)
-        .where(Output.document == Document.SR)
+        select(Result.part, Output.digest, Result.superseded_at)
+        .filter_by(series_id=series_id, analysis=analysis)
+        .outerjoin(Output, (Output.result_id == Result.id) & (Output.document == Document.SR))
         .order_by(Result.id)
-    )
-    return dict(rows.all())
+    ).all()
+    # A run's results are superseded at one moment; those of a withdrawn series all are.
+    return {part: digest for part, digest, at in rows if digest and at == rows[-1].superseded_at}
 
 
-def record_run(db: Session, series_id: int, analysis: str, results: Sequence[Result]) -> None:
-    earlier = {result.part: result for result in current_results(db, series_id, analysis)}
+def record_run(
+    db: Session, series: Series, analysis: str, results: Sequence[Result], zone: ZoneInfo
+) -> None:
+    earlier = {result.part: result for result in current_results(db, series.id, analysis)}
+    moment = now()
     for result in earlier.values():
-        result.superseded_at = now()
+        result.superseded_at = moment
+    header = series.header
+    day = (header.acquired_at or series.received_at.astimezone(zone)).date()
     for result in results:
-        result.series_id, result.analysis = series_id, analysis
+        result.series_id, result.analysis = series.id, analysis
+        result.superseded_at = moment if series.withdrawn_at else None
+        make_searchable(result, series.patient_key, header.machine, day)
         if predecessor := earlier.get(result.part) or next(iter(earlier.values()), None):
             result.predecessor_id = predecessor.id
     db.add_all(results)
     db.flush()
+
+
+def make_searchable(result: Result, patient_key: str | None, machine: str, day: date) -> None:
+    body = result.body
+    result.patient_key, result.machine, result.day = (
+        patient_key,
+        body.get("machine") or machine,
+        day,
+    )
+    result.check_name, result.verdict = body.get("check"), body.get("verdict")
+    result.model_version = (body.get("model") or {}).get("version")

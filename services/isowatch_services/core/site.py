@@ -1,11 +1,12 @@
 """A node's models and detectors, for an analysis that runs outside it."""
 
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
 from isowatch.models import StoredModel
 from isowatch.pipeline.offline import Site
-from isowatch_services.core.detectors import detector_settings
+from isowatch_services.core.machines import analysis_settings
 from isowatch_services.core.models import active_model
 from isowatch_services.core.node import Node, node_exists
 from isowatch_services.core.settings import load_settings
@@ -13,13 +14,13 @@ from isowatch_services.core.settings import load_settings
 
 def site_of(config_path: Path | None) -> Site:
     settings = load_settings(config_path)
-    detector = partial(detector_settings, settings)
+    site = Site(settings=partial(analysis_settings, settings), clinic=settings.clinic)
     if not node_exists(settings):
-        return Site(detector=detector)
+        return site
     node = Node(settings)
 
     def model(kind: str, machine: str) -> StoredModel | None:
         with node.database.read() as db:
             return active_model(db, node, kind, machine)
 
-    return Site(model, detector)
+    return replace(site, model=model)

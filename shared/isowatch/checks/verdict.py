@@ -6,6 +6,19 @@ from enum import StrEnum
 from typing import Any
 
 
+class Check(StrEnum):
+    """Those that every fraction gets, in the order of their report."""
+
+    ALIGNMENT = "alignment"
+    APPLIED = "applied"
+    IDENTITY = "identity"
+    SITE = "site"
+    SHIFT = "shift"
+    ANATOMY = "anatomy"
+    MOTION = "motion"
+    COMPLETENESS = "completeness"
+
+
 class Verdict(StrEnum):
     PASS = "pass"
     FLAG = "flag"

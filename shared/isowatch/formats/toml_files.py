@@ -41,6 +41,11 @@ def read_toml(path: Path) -> dict[str, Any]:
     return dict(_with_plain_keys(values, path))
 
 
+def plain_word(value: object) -> object:
+    """`Soft tissue` and `soft-tissue` are both `soft_tissue`."""
+    return _plain("_".join(value.split())) if isinstance(value, str) else value
+
+
 def _plain(key: str) -> str:
     return key.lower().replace("-", "_").strip("_")
 

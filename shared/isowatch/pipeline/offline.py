@@ -1,13 +1,14 @@
 """Every analysis that a set of files allows, with no node."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from tqdm import tqdm
 
+from isowatch.chart.clinic import Clinic
 from isowatch.formats.files import Skipped
 from isowatch.formats.header import Role
 from isowatch.formats.inputs import find_inputs
@@ -15,7 +16,7 @@ from isowatch.formats.inventory import DicomFile, group_series, latest_versions
 from isowatch.keys import key_of
 from isowatch.models import StoredModel, open_model, open_shipped_model
 from isowatch.pipeline.execution import execute, failed
-from isowatch.pipeline.routes import RELATED_ROLES, routes_for
+from isowatch.pipeline.routes import RELATED_ROLES, Route, routes_for
 from isowatch.pipeline.run import Document, Finding, Run, result_of
 
 
@@ -27,10 +28,11 @@ class Analysed:
 
 @dataclass(frozen=True)
 class Site:
-    """The model for a kind of analysis on a machine, and a detector's settings by its name."""
+    """The model and the settings for an analysis on a machine, and the clinic's rules."""
 
     model: Callable[[str, str], StoredModel | None] = lambda kind, _: open_shipped_model(kind)
-    detector: Callable[[str], Mapping[str, Any]] = lambda _: {}
+    settings: Callable[[Route, str], Mapping[str, Any]] = lambda _route, _machine: {}
+    clinic: Clinic = field(default_factory=Clinic)
 
     def with_models(self, paths: Iterable[Path]) -> "Site":
         given = {model.kind: model for model in map(open_model, paths)}
@@ -77,7 +79,7 @@ def analyse_paths(
                     latest_versions(series),
                     related,
                     site.model(route.kind, header.machine),
-                    site.detector(header.machine) if route.uses_detector else {},
+                    site.settings(route, header.machine),
                     with_documents=with_documents,
                     with_capture=with_capture,
                 )

@@ -12,6 +12,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
+from isowatch.chart.clinic import Checks, Clinic, Machine, ProtocolRule
 from isowatch.formats.toml_files import Section, read_toml, validated
 from isowatch_services.core.settings.access import Audit, Dashboard, Ldap, Notify
 from isowatch_services.core.settings.clinic import Detector
@@ -43,6 +44,21 @@ class Settings(Section, BaseSettings):
     sources: tuple[Source, ...] = ()
     rules: tuple[Rule, ...] = ()
     detectors: tuple[Detector, ...] = ()
+    machines: tuple[Machine, ...] = ()
+    protocols: tuple[ProtocolRule, ...] = ()
+    checks: Checks = Checks()
+
+    @property
+    def clinic(self) -> Clinic:
+        return Clinic(self.time_zone, self.machines, self.protocols, self.checks)
+
+    @field_validator("machines")
+    @classmethod
+    def _each_name_one_machine(cls, machines: tuple[Machine, ...]) -> tuple[Machine, ...]:
+        for name, count in Counter(name for m in machines for name in m.names).items():
+            if count > 1:
+                raise ValueError(f"{count} have the name or alias {name!r}; give each its own")
+        return machines
 
     @field_validator("destinations", "sources", "detectors")
     @classmethod

@@ -1,11 +1,10 @@
 """The kinds of value that several sections take."""
 
 from ipaddress import ip_address
-from typing import Annotated, Literal
+from typing import Annotated
 
 from pydantic import (
     AfterValidator,
-    BeforeValidator,
     Field,
     StringConstraints,
 )
@@ -36,4 +35,3 @@ def _valid_title(title: str) -> str:
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=253)]
 AeTitle = Annotated[Name, AfterValidator(_valid_title)]
 Port = Annotated[int, Field(ge=1, le=65535)]
-Sendable = Annotated[Literal["sr", "seg", "capture", "image", "scan"], BeforeValidator(lower_case)]

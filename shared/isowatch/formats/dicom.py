@@ -20,10 +20,13 @@ _SYNTAX_BY_ENCODING = {  # (implicit VR, little endian)
 _tag_of = cache(Tag)
 
 
-def read_dicom(path: Path, *, pixels: bool = True) -> Dataset:
-    """Read a file with or without preamble and transfer syntax."""
+def read_dicom(path: Path, *, pixels: bool = True, defer_bytes: int | None = None) -> Dataset:
+    """Read a file with or without preamble and transfer syntax.
+
+    A value longer than `defer_bytes` is read only when it is used.
+    """
     try:
-        defer_size = None if pixels else _BULK_BYTES
+        defer_size = defer_bytes if pixels else _BULK_BYTES
         dataset = pydicom.dcmread(path, defer_size, stop_before_pixels=not pixels, force=True)
         if "TransferSyntaxUID" not in dataset.file_meta:
             implicit, little = dataset.original_encoding

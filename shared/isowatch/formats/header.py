@@ -25,6 +25,7 @@ class Role(StrEnum):
     CBCT = "cbct"
     PLANNING_CT = "planning_ct"
     PROJECTION = "projection"
+    PORTAL = "portal"
     PLAN = "plan"
     STRUCTURE_SET = "structure_set"
     RECORD = "record"
@@ -44,6 +45,8 @@ class Role(StrEnum):
 _ROLE_WORDS = {
     Role.CBCT: "CBCT",
     Role.PLANNING_CT: "planning CT",
+    Role.PROJECTION: "kV projection",
+    Role.PORTAL: "MV portal image",
     Role.RECORD: "treatment record",
     Role.COMPTON: "Compton camera delivery",
     Role.PGT: "prompt gamma timing delivery",
@@ -87,6 +90,9 @@ _PLANNING_MAKERS = re.compile(
 )
 # A C-arm or gantry panel sits about 1500 mm from its source; a fan-beam CT's arc under 1200.
 _CONE_BEAM_DETECTOR_MM = 1300
+_TUBE_KV = (26, 500)  # a treatment beam's energy stands here as 6000, or as 6
+_MEGAVOLT_WORDS = re.compile(r"(?<![a-z])mv(?![a-z])|iview|acquired_dose|fluence", re.I)
+_KILOVOLT_WORDS = re.compile(r"(?<![a-z])kv(?![a-z])", re.I)
 
 
 @dataclass(frozen=True)
@@ -143,7 +149,7 @@ def header_of(dataset: Dataset) -> Header:
         patient_id=text(dataset, "PatientID"),
         issuer=text(dataset, "IssuerOfPatientID"),
         patient_name=text(dataset, "PatientName"),
-        machine=text(dataset, "StationName"),
+        machine=text(dataset, "StationName") or text(dataset, "RadiationMachineName"),
         description=text(dataset, "SeriesDescription"),
         acquired_at=_acquired_at(dataset),
         position_mm=position_mm,
@@ -166,11 +172,26 @@ def _role_of(dataset: Dataset, sop_class_uid: str) -> Role:
         )
     if text(dataset, "Manufacturer") == MANUFACTURER and sop_class_uid not in CT_CLASSES:
         return Role.OWN_OUTPUT
+    if is_portal_image(dataset):
+        return Role.PORTAL
     if sop_class_uid not in CT_CLASSES:
         return ROLE_BY_CLASS.get(sop_class_uid, Role.OTHER)
     if "LOCALIZER" in text(dataset, "ImageType"):
         return Role.OTHER
     return Role.PLANNING_CT if _is_planning_ct(dataset) else Role.CBCT
+
+
+def is_portal_image(dataset: Dataset) -> bool:
+    """kV and MV images both say PORTAL. One with no sign of either counts as kV."""
+    if text(dataset, "SOPClassUID") != uid.RTImageStorage:
+        return False
+    for source in (*(dataset.get("ExposureSequence") or [])[:1], dataset):
+        with suppress(ValueError):
+            if (kvp := float(text(source, "KVP"))) > 0:
+                return not _TUBE_KV[0] <= kvp <= _TUBE_KV[1]
+    keywords = ("ImageType", "RTImageLabel", "RTImageDescription", "ManufacturerModelName")
+    words = " ".join(text(dataset, keyword) for keyword in keywords)
+    return bool(_MEGAVOLT_WORDS.search(words)) and not _KILOVOLT_WORDS.search(words)
 
 
 def _is_planning_ct(dataset: Dataset) -> bool:

@@ -20,6 +20,7 @@ def _pgt(result: Result) -> str:
 _HEADLINES: dict[str, Callable[[Result], str]] = {
     "region": lambda result: Region(result["region"]).words,
     "check": lambda result: f"{result['check']} check: {result['verdict'].replace('_', ' ')}",
+    "fraction": lambda result: f"fraction: {result['verdict'].replace('_', ' ')}",
     "compton": _compton,
     "pgt": _pgt,
 }

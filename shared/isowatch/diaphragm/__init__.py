@@ -1,0 +1,1 @@
+"""Finding each hemidiaphragm in kV frames, and following it through a scan."""

@@ -33,6 +33,16 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_commissionings")),
     )
     op.create_table(
+        "commitments",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("transaction_uid", sa.Text(), nullable=False),
+        sa.Column("ae_title", sa.Text(), nullable=False),
+        sa.Column("address", sa.Text(), nullable=False),
+        sa.Column("objects", sa.JSON(), nullable=False),
+        sa.Column("asked_at", sa.DateTime(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_commitments")),
+    )
+    op.create_table(
         "measurements",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("fingerprint", sa.Text(), nullable=False),
@@ -41,6 +51,40 @@ def upgrade() -> None:
         sa.PrimaryKeyConstraint("id", name=op.f("pk_measurements")),
         sa.UniqueConstraint("fingerprint", name=op.f("uq_measurements_fingerprint")),
     )
+    op.create_table(
+        "pull_states",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("open_from", sa.Date(), nullable=True),
+        sa.Column("started_at", sa.DateTime(), nullable=True),
+        sa.Column("finished_at", sa.DateTime(), nullable=True),
+        sa.Column("faults", sa.JSON(), nullable=False),
+        sa.Column("is_large", sa.Boolean(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_pull_states")),
+        sa.UniqueConstraint("source", name=op.f("uq_pull_states_source")),
+    )
+    op.create_table(
+        "source_series",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("source", sa.Text(), nullable=False),
+        sa.Column("study_key", sa.Text(), nullable=False),
+        sa.Column("series_key", sa.Text(), nullable=False),
+        sa.Column("study_uid", sa.Text(), nullable=False),
+        sa.Column("patient_id", sa.Text(), nullable=False),
+        sa.Column("size", sa.Integer(), nullable=False),
+        sa.Column("first_day", sa.Date(), nullable=True),
+        sa.Column("last_day", sa.Date(), nullable=True),
+        sa.Column("has_undated", sa.Boolean(), nullable=False),
+        sa.Column("listed_at", sa.DateTime(), nullable=False),
+        sa.Column("settled", sa.Text(), nullable=True),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_source_series")),
+        sa.UniqueConstraint(
+            "study_key", "series_key", name=op.f("uq_source_series_study_key_series_key")
+        ),
+    )
+    with op.batch_alter_table("source_series", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_source_series_last_day"), ["last_day"], unique=False)
+
     op.create_table(
         "courses",
         sa.Column("id", sa.Integer(), nullable=False),

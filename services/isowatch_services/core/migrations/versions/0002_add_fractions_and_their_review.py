@@ -131,6 +131,27 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_reassignments_target_id"), ["target_id"], unique=False)
 
     op.create_table(
+        "chart_reviews",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("course_id", sa.Integer(), nullable=False),
+        sa.Column("reviewer", sa.Text(), nullable=False),
+        sa.Column("occasion", sa.Text(), nullable=False),
+        sa.Column("comment", sa.Text(), nullable=False),
+        sa.Column("signed_at", sa.DateTime(), nullable=False),
+        sa.Column("treated_fractions", sa.Integer(), nullable=False),
+        sa.Column("is_final", sa.Boolean(), nullable=False),
+        sa.Column("covered", sa.JSON(), nullable=False),
+        sa.Column("pdf_digest", sa.Text(), nullable=False),
+        sa.Column("dicom_digest", sa.Text(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["course_id"], ["courses.id"], name=op.f("fk_chart_reviews_course_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_chart_reviews")),
+    )
+    with op.batch_alter_table("chart_reviews", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_chart_reviews_course_id"), ["course_id"], unique=False)
+
+    op.create_table(
         "fractions",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("name", sa.Text(), nullable=False),
@@ -170,7 +191,9 @@ def upgrade() -> None:
         sa.Column("reassignment_id", sa.Integer(), nullable=False),
         sa.Column("series_id", sa.Integer(), nullable=False),
         sa.Column("copy_id", sa.Integer(), nullable=True),
-        sa.Column("copied", sa.JSON(), nullable=False),
+        sa.Column("originals", sa.JSON(), nullable=False),
+        sa.Column("copies", sa.JSON(), nullable=False),
+        sa.Column("fault", sa.Text(), nullable=True),
         sa.ForeignKeyConstraint(["copy_id"], ["series.id"], name=op.f("fk_moved_series_copy_id")),
         sa.ForeignKeyConstraint(
             ["reassignment_id"], ["reassignments.id"], name=op.f("fk_moved_series_reassignment_id")
@@ -243,30 +266,6 @@ def upgrade() -> None:
         batch_op.create_index(
             batch_op.f("ix_acknowledgements_result_id"), ["result_id"], unique=False
         )
-
-    op.create_table(
-        "chart_reviews",
-        sa.Column("id", sa.Integer(), nullable=False),
-        sa.Column("course_id", sa.Integer(), nullable=False),
-        sa.Column("result_id", sa.Integer(), nullable=False),
-        sa.Column("reviewer", sa.Text(), nullable=False),
-        sa.Column("comment", sa.Text(), nullable=False),
-        sa.Column("signed_at", sa.DateTime(), nullable=False),
-        sa.Column("day", sa.Date(), nullable=False),
-        sa.Column("treated_fractions", sa.Integer(), nullable=False),
-        sa.Column("is_final", sa.Boolean(), nullable=False),
-        sa.Column("covered", sa.JSON(), nullable=False),
-        sa.ForeignKeyConstraint(
-            ["course_id"], ["courses.id"], name=op.f("fk_chart_reviews_course_id")
-        ),
-        sa.ForeignKeyConstraint(
-            ["result_id"], ["results.id"], name=op.f("fk_chart_reviews_result_id")
-        ),
-        sa.PrimaryKeyConstraint("id", name=op.f("pk_chart_reviews")),
-    )
-    with op.batch_alter_table("chart_reviews", schema=None) as batch_op:
-        batch_op.create_index(batch_op.f("ix_chart_reviews_course_id"), ["course_id"], unique=False)
-        batch_op.create_index(batch_op.f("ix_chart_reviews_result_id"), ["result_id"], unique=False)
 
     with op.batch_alter_table("deliveries", schema=None) as batch_op:
         batch_op.alter_column("result_id", existing_type=sa.INTEGER(), nullable=True)

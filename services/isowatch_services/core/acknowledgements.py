@@ -10,7 +10,7 @@ from sqlalchemy.orm import Session
 from isowatch.checks.verdict import Verdict
 from isowatch.errors import InputError
 from isowatch_services.core import audit
-from isowatch_services.core.tables import Fraction, Result, now
+from isowatch_services.core.tables import Chart, Fraction, Result, now
 from isowatch_services.core.tables.courses import Acknowledgement
 
 # These describe the patient, who changes slowly. The other checks judge what was done on one day:
@@ -111,6 +111,15 @@ def of_chart(db: Session, chart_id: int) -> Sequence[Acknowledgement]:
     return db.scalars(query.order_by(Acknowledgement.id.desc())).all()
 
 
+def in_words(known: Acknowledgement) -> str:
+    findings = f" ({', '.join(known.findings).replace('_', ' ')})" if known.findings else ""
+    return (
+        f"{known.check_name}{findings} under {known.plan_label or 'its plan'}, up to"
+        f" {known.bound:g} {known.unit} until {known.expires_on}, by {known.reviewer}:"
+        f" {known.reason}"
+    )
+
+
 def required_reason(reason: str) -> str:
     reason = reason.replace("\0", "").strip()
     if not reason:
@@ -161,7 +170,7 @@ def _audit(db: Session, actor: str, action: str, known: Acknowledgement, **more:
         db,
         actor,
         action,
-        chart=known.chart_id,
+        patient_id=db.get_one(Chart, known.chart_id).patient_id,
         acknowledgement=known.id,
         result=known.result_id,
         check=known.check_name,

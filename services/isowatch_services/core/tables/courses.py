@@ -9,7 +9,6 @@ from sqlalchemy.orm import Mapped, mapped_column, relationship
 from isowatch_services.core.tables.base import Row, now
 from isowatch_services.core.tables.fractions import Chart, Course
 from isowatch_services.core.tables.objects import Series
-from isowatch_services.core.tables.results import Result
 
 
 class Acknowledgement(Row):
@@ -42,18 +41,18 @@ class ChartReview(Row):
     __tablename__ = "chart_reviews"
 
     course_id: Mapped[int] = mapped_column(ForeignKey("courses.id"), index=True)
-    result_id: Mapped[int] = mapped_column(ForeignKey("results.id"), index=True)  # holds its PDF
     reviewer: Mapped[str]
+    occasion: Mapped[str]
     comment: Mapped[str]
     signed_at: Mapped[datetime]
-    day: Mapped[date]  # the clinic's, of signing
     treated_fractions: Mapped[int]
     is_final: Mapped[bool]
-    # For each fraction that it gathered, by row number: a digest of what was shown of it.
+    # By each fraction's row number: a digest of what was shown of it, or None if it had left.
     covered: Mapped[dict[str, Any]]
+    pdf_digest: Mapped[str]
+    dicom_digest: Mapped[str]  # the same as an Encapsulated PDF
 
     course: Mapped[Course] = relationship()
-    result: Mapped[Result] = relationship()
 
 
 class Reassignment(Row):
@@ -75,6 +74,14 @@ class Reassignment(Row):
     target: Mapped[Chart] = relationship(foreign_keys=target_id)
     moves: Mapped[list["MovedSeries"]] = relationship(order_by="MovedSeries.id")
 
+    @property
+    def state(self) -> str:
+        if self.undone_at:
+            return "undone"
+        if any(move.is_waiting for move in self.moves):
+            return "waiting"
+        return "incomplete" if any(move.fault for move in self.moves) else "done"
+
 
 class MovedSeries(Row):
     """A series that left its patient, and the corrected copy that stands for it."""
@@ -84,7 +91,13 @@ class MovedSeries(Row):
     reassignment_id: Mapped[int] = mapped_column(ForeignKey("reassignments.id"), index=True)
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
     copy_id: Mapped[int | None] = mapped_column(ForeignKey("series.id"), index=True)
-    copied: Mapped[list[str]] = mapped_column(default=list)  # the originals' digests
+    originals: Mapped[list[str]] = mapped_column(default=list)  # digests, as last followed
+    copies: Mapped[list[str]] = mapped_column(default=list)
+    fault: Mapped[str | None]  # why it had to stay
 
     series: Mapped[Series] = relationship(foreign_keys=series_id)
     copy: Mapped[Series | None] = relationship(foreign_keys=copy_id)
+
+    @property
+    def is_waiting(self) -> bool:
+        return not (self.originals or self.fault)

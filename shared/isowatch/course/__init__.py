@@ -1,0 +1,1 @@
+"""A course as a whole: when its chart review falls due, what that gathers, and its PDF."""

@@ -9,6 +9,14 @@ down_revision = "0001"
 
 def upgrade() -> None:
     op.create_table(
+        "bookmarks",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("row_id", sa.Integer(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_bookmarks")),
+        sa.UniqueConstraint("name", name=op.f("uq_bookmarks_name")),
+    )
+    op.create_table(
         "charts",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
@@ -84,6 +92,38 @@ def upgrade() -> None:
     )
     with op.batch_alter_table("source_series", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_source_series_last_day"), ["last_day"], unique=False)
+
+    op.create_table(
+        "stale_days",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_stale_days")),
+    )
+    op.create_table(
+        "tallies",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("day", sa.Date(), nullable=False),
+        sa.Column("month", sa.Text(), nullable=False),
+        sa.Column("machine", sa.Text(), nullable=False),
+        sa.Column("name", sa.Text(), nullable=False),
+        sa.Column("verdict", sa.Text(), nullable=False),
+        sa.Column("model_version", sa.Text(), nullable=False),
+        sa.Column("results", sa.Integer(), nullable=False),
+        sa.Column("reviewers", sa.Text(), nullable=False),
+        sa.Column("counted", sa.Integer(), nullable=False),
+        sa.Column("known", sa.Integer(), nullable=False),
+        sa.Column("waits_s", sa.JSON(none_as_null=True), nullable=True),
+        sa.Column("unanswered", sa.Integer(), nullable=False),
+        sa.Column("corrected", sa.Integer(), nullable=False),
+        sa.Column("confidences", sa.Integer(), nullable=False),
+        sa.Column("confidence_sum", sa.Double(), nullable=False),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_tallies")),
+    )
+    with op.batch_alter_table("tallies", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_tallies_day"), ["day"], unique=False)
+        batch_op.create_index(
+            "ix_tallies_name", ["name", "month", "machine", "verdict"], unique=False
+        )
 
     op.create_table(
         "courses",
@@ -186,6 +226,24 @@ def upgrade() -> None:
         batch_op.create_index("ix_fractions_worklist", ["review_state", "severity"], unique=False)
 
     op.create_table(
+        "holds",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("course_id", sa.Integer(), nullable=False),
+        sa.Column("reason", sa.Text(), nullable=False),
+        sa.Column("placed_by", sa.Text(), nullable=False),
+        sa.Column("placed_at", sa.DateTime(), nullable=False),
+        sa.Column("series_ids", sa.JSON(), nullable=False),
+        sa.Column("snapshot", sa.Text(), nullable=False),
+        sa.Column("released_by", sa.Text(), nullable=True),
+        sa.Column("released_at", sa.DateTime(), nullable=True),
+        sa.Column("release_reason", sa.Text(), nullable=True),
+        sa.ForeignKeyConstraint(["course_id"], ["courses.id"], name=op.f("fk_holds_course_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_holds")),
+    )
+    with op.batch_alter_table("holds", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_holds_course_id"), ["course_id"], unique=False)
+
+    op.create_table(
         "moved_series",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("reassignment_id", sa.Integer(), nullable=False),
@@ -232,6 +290,30 @@ def upgrade() -> None:
         )
 
     op.create_table(
+        "notifications",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("channel", sa.Text(), nullable=False),
+        sa.Column("fraction_id", sa.Integer(), nullable=True),
+        sa.Column("series_id", sa.Integer(), nullable=True),
+        sa.Column("findings", sa.JSON(), nullable=False),
+        sa.Column("due_at", sa.DateTime(), nullable=False),
+        sa.Column("sent_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(
+            ["fraction_id"], ["fractions.id"], name=op.f("fk_notifications_fraction_id")
+        ),
+        sa.ForeignKeyConstraint(
+            ["series_id"], ["series.id"], name=op.f("fk_notifications_series_id")
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_notifications")),
+    )
+    with op.batch_alter_table("notifications", schema=None) as batch_op:
+        batch_op.create_index(
+            batch_op.f("ix_notifications_fraction_id"), ["fraction_id"], unique=False
+        )
+        batch_op.create_index(batch_op.f("ix_notifications_sent_at"), ["sent_at"], unique=False)
+        batch_op.create_index(batch_op.f("ix_notifications_series_id"), ["series_id"], unique=False)
+
+    op.create_table(
         "acknowledgements",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("chart_id", sa.Integer(), nullable=False),
@@ -267,6 +349,14 @@ def upgrade() -> None:
             batch_op.f("ix_acknowledgements_result_id"), ["result_id"], unique=False
         )
 
+    with op.batch_alter_table("audit_events", schema=None) as batch_op:
+        batch_op.add_column(sa.Column("patient_id", sa.Text(), nullable=True))
+        batch_op.add_column(sa.Column("previous", sa.Text(), nullable=True))
+        batch_op.add_column(sa.Column("seal", sa.Text(), nullable=True))
+        batch_op.create_index("ix_audit_events_action", ["action", "at", "actor"], unique=False)
+        batch_op.create_index("ix_audit_events_actor", ["actor", "at", "action"], unique=False)
+        batch_op.create_index("ix_audit_events_patient", ["patient_id", "at"], unique=False)
+
     with op.batch_alter_table("deliveries", schema=None) as batch_op:
         batch_op.alter_column("result_id", existing_type=sa.INTEGER(), nullable=True)
 
@@ -284,7 +374,11 @@ def upgrade() -> None:
         batch_op.add_column(sa.Column("verdict", sa.Text(), nullable=True))
         batch_op.add_column(sa.Column("model_version", sa.Text(), nullable=True))
         batch_op.alter_column("series_id", existing_type=sa.INTEGER(), nullable=True)
+        batch_op.create_index(
+            "ix_results_day", ["day", "verdict", "check_name", "machine", "kind"], unique=False
+        )
         batch_op.create_index(batch_op.f("ix_results_fraction_id"), ["fraction_id"], unique=False)
+        batch_op.create_index("ix_results_patient_key", ["patient_key"], unique=False)
         batch_op.create_foreign_key(
             batch_op.f("fk_results_fraction_id"), "fractions", ["fraction_id"], ["id"]
         )
@@ -300,3 +394,7 @@ def upgrade() -> None:
 
     with op.batch_alter_table("series", schema=None) as batch_op:
         batch_op.add_column(sa.Column("withdrawn_at", sa.DateTime(), nullable=True))
+
+    with op.batch_alter_table("tokens", schema=None) as batch_op:
+        batch_op.add_column(sa.Column("label", sa.Text(), server_default="", nullable=False))
+        batch_op.add_column(sa.Column("expires_at", sa.DateTime(), nullable=True))

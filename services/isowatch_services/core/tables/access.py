@@ -1,12 +1,14 @@
-"""Accounts, and the trail of what was done."""
+"""Accounts, the trail of what was done, and what audits ask of it."""
 
-from datetime import datetime
+from datetime import date, datetime
 from typing import Any
 
-from sqlalchemy import ForeignKey
-from sqlalchemy.orm import Mapped, mapped_column
+from sqlalchemy import JSON, ForeignKey, Index
+from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from isowatch_services.core.tables.base import Row, now
+from isowatch_services.core.tables.fractions import Course
+from isowatch_services.core.tables.results import Result
 
 
 class User(Row):
@@ -14,11 +16,15 @@ class User(Row):
 
     name: Mapped[str] = mapped_column(unique=True)
     role: Mapped[str]
-    password_hash: Mapped[str]
+    password_hash: Mapped[str]  # "" where the directory knows the password
     session_key: Mapped[str] = mapped_column(unique=True)  # a new one ends every sign-in
     failed_sign_ins: Mapped[int] = mapped_column(default=0)
     locked_until: Mapped[datetime | None]
     disabled: Mapped[bool] = mapped_column(default=False)
+
+    @property
+    def is_locked(self) -> bool:
+        return self.locked_until is not None and self.locked_until > now()
 
 
 class Token(Row):
@@ -27,12 +33,99 @@ class Token(Row):
     user_id: Mapped[int] = mapped_column(ForeignKey("users.id"))
     digest: Mapped[str] = mapped_column(unique=True)
     created_at: Mapped[datetime] = mapped_column(default=now)
+    label: Mapped[str] = mapped_column(server_default="")
+    expires_at: Mapped[datetime | None]
 
 
 class AuditEvent(Row):
+    """Written by `audit.record` alone: any other row is a fault in the chain."""
+
     __tablename__ = "audit_events"
+    __table_args__ = (
+        Index("ix_audit_events_actor", "actor", "at", "action"),
+        Index("ix_audit_events_action", "action", "at", "actor"),
+        Index("ix_audit_events_patient", "patient_id", "at"),
+    )
 
     at: Mapped[datetime] = mapped_column(default=now, index=True)
     actor: Mapped[str]
     action: Mapped[str]
     details: Mapped[dict[str, Any]]
+    patient_id: Mapped[str | None]
+    previous: Mapped[str | None]  # the seal of the entry before
+    seal: Mapped[str | None]
+
+
+class Bookmark(Row):
+    """How far some work has come through a table."""
+
+    __tablename__ = "bookmarks"
+
+    name: Mapped[str] = mapped_column(unique=True)
+    row_id: Mapped[int]
+
+
+class Notification(Row):
+    """A flag that a channel is to hear of, or has heard of."""
+
+    __tablename__ = "notifications"
+
+    channel: Mapped[str]
+    fraction_id: Mapped[int | None] = mapped_column(ForeignKey("fractions.id"), index=True)
+    series_id: Mapped[int | None] = mapped_column(ForeignKey("series.id"), index=True)
+    findings: Mapped[list[str]]  # each as "check" or "check: finding"
+    due_at: Mapped[datetime]
+    sent_at: Mapped[datetime | None] = mapped_column(index=True)
+
+
+class Hold(Row):
+    """An incident hold on a course."""
+
+    __tablename__ = "holds"
+
+    course_id: Mapped[int] = mapped_column(ForeignKey("courses.id"), index=True)
+    reason: Mapped[str]
+    placed_by: Mapped[str]
+    placed_at: Mapped[datetime] = mapped_column(default=now)
+    series_ids: Mapped[list[int]] = mapped_column(JSON)
+    snapshot: Mapped[str] = mapped_column(deferred=True)  # JSON; the trail has its digest
+    released_by: Mapped[str | None]
+    released_at: Mapped[datetime | None]
+    release_reason: Mapped[str | None]
+
+    course: Mapped[Course] = relationship()
+
+
+class Tally(Row):
+    """One day's results of one sort, counted. `tallies.refresh` can make every row again."""
+
+    __tablename__ = "tallies"
+    __table_args__ = (Index("ix_tallies_name", "name", "month", "machine", "verdict"),)
+
+    day: Mapped[date] = mapped_column(index=True)
+    month: Mapped[str]
+    machine: Mapped[str]
+    name: Mapped[str]  # a check, another kind of result, or `tallies.ANY_CHECK`
+    verdict: Mapped[str]
+    model_version: Mapped[str]
+    results: Mapped[int]  # superseded and non-clinical ones too
+    reviewers: Mapped[str]  # of those, each between line ends
+    counted: Mapped[int]  # current and clinical, as are all below
+    known: Mapped[int] = mapped_column(default=0)  # flags that an acknowledgement covers
+    waits_s: Mapped[list[int] | None] = mapped_column(JSON(none_as_null=True))  # of reviewed flags
+    unanswered: Mapped[int] = mapped_column(default=0)
+    corrected: Mapped[int] = mapped_column(default=0)
+    confidences: Mapped[int] = mapped_column(default=0)
+    confidence_sum: Mapped[float] = mapped_column(default=0)
+
+
+class StaleDay(Row):
+    """A day to count again. Rows are only added by writers, who so never wait for each other."""
+
+    __tablename__ = "stale_days"
+
+    day: Mapped[date]
+
+
+Index("ix_results_patient_key", Result.patient_key)
+Index("ix_results_day", Result.day, Result.verdict, Result.check_name, Result.machine, Result.kind)

@@ -378,6 +378,7 @@ def upgrade() -> None:
             "ix_results_day", ["day", "verdict", "check_name", "machine", "kind"], unique=False
         )
         batch_op.create_index(batch_op.f("ix_results_fraction_id"), ["fraction_id"], unique=False)
+        batch_op.create_index("ix_results_fraction_kind", ["fraction_id", "kind"], unique=False)
         batch_op.create_index("ix_results_patient_key", ["patient_key"], unique=False)
         batch_op.create_foreign_key(
             batch_op.f("fk_results_fraction_id"), "fractions", ["fraction_id"], ["id"]

@@ -110,6 +110,7 @@ def upgrade() -> None:
         sa.Column("model_version", sa.Text(), nullable=False),
         sa.Column("results", sa.Integer(), nullable=False),
         sa.Column("reviewers", sa.Text(), nullable=False),
+        sa.Column("current", sa.Integer(), nullable=False),
         sa.Column("counted", sa.Integer(), nullable=False),
         sa.Column("known", sa.Integer(), nullable=False),
         sa.Column("waits_s", sa.JSON(none_as_null=True), nullable=True),

@@ -1,14 +1,14 @@
 """Accounts, the trail of what was done, and what audits ask of it."""
 
-from datetime import date, datetime
+from datetime import datetime
 from typing import Any
 
 from sqlalchemy import JSON, ForeignKey, Index
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
+from isowatch_services.core.tables import tallies  # noqa: F401
 from isowatch_services.core.tables.base import Row, now
 from isowatch_services.core.tables.fractions import Course
-from isowatch_services.core.tables.results import Result
 
 
 class User(Row):
@@ -94,38 +94,3 @@ class Hold(Row):
     release_reason: Mapped[str | None]
 
     course: Mapped[Course] = relationship()
-
-
-class Tally(Row):
-    """One day's results of one sort, counted. `tallies.refresh` can make every row again."""
-
-    __tablename__ = "tallies"
-    __table_args__ = (Index("ix_tallies_name", "name", "month", "machine", "verdict"),)
-
-    day: Mapped[date] = mapped_column(index=True)
-    month: Mapped[str]
-    machine: Mapped[str]
-    name: Mapped[str]  # a check, another kind of result, or `tallies.ANY_CHECK`
-    verdict: Mapped[str]
-    model_version: Mapped[str]
-    results: Mapped[int]  # superseded and non-clinical ones too
-    reviewers: Mapped[str]  # of those, each between line ends
-    counted: Mapped[int]  # current and clinical, as are all below
-    known: Mapped[int] = mapped_column(default=0)  # flags that an acknowledgement covers
-    waits_s: Mapped[list[int] | None] = mapped_column(JSON(none_as_null=True))  # of reviewed flags
-    unanswered: Mapped[int] = mapped_column(default=0)
-    corrected: Mapped[int] = mapped_column(default=0)
-    confidences: Mapped[int] = mapped_column(default=0)
-    confidence_sum: Mapped[float] = mapped_column(default=0)
-
-
-class StaleDay(Row):
-    """A day to count again. Rows are only added by writers, who so never wait for each other."""
-
-    __tablename__ = "stale_days"
-
-    day: Mapped[date]
-
-
-Index("ix_results_patient_key", Result.patient_key)
-Index("ix_results_day", Result.day, Result.verdict, Result.check_name, Result.machine, Result.kind)

@@ -148,6 +148,19 @@ def upgrade() -> None:
         )
 
     op.create_table(
+        "mentions",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("key", sa.Text(), nullable=False),
+        sa.Column("chart_id", sa.Integer(), nullable=False),
+        sa.Column("is_held", sa.Boolean(), nullable=False),
+        sa.ForeignKeyConstraint(["chart_id"], ["charts.id"], name=op.f("fk_mentions_chart_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_mentions")),
+    )
+    with op.batch_alter_table("mentions", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_mentions_chart_id"), ["chart_id"], unique=False)
+        batch_op.create_index(batch_op.f("ix_mentions_key"), ["key"], unique=False)
+
+    op.create_table(
         "reassignments",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("source_id", sa.Integer(), nullable=False),
@@ -365,6 +378,10 @@ def upgrade() -> None:
         batch_op.add_column(sa.Column("chart_id", sa.Integer(), nullable=True))
         batch_op.create_index(batch_op.f("ix_jobs_chart_id"), ["chart_id"], unique=False)
         batch_op.create_foreign_key(batch_op.f("fk_jobs_chart_id"), "charts", ["chart_id"], ["id"])
+
+    with op.batch_alter_table("objects", schema=None) as batch_op:
+        batch_op.add_column(sa.Column("sop_key", sa.Text(), nullable=True))
+        batch_op.create_index(batch_op.f("ix_objects_sop_key"), ["sop_key"], unique=False)
 
     with op.batch_alter_table("results", schema=None) as batch_op:
         batch_op.add_column(sa.Column("fraction_id", sa.Integer(), nullable=True))

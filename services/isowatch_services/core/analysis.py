@@ -82,8 +82,8 @@ def commit_run(
     db: Session, node: Node, series_id: int, run: Run, results: Sequence[Result]
 ) -> None:
     series = db.get_one(Series, series_id)
-    record_run(db, series, run.route.kind, results, node.settings.time_zone)
-    queue_documents(db, node.settings, results)
+    record_run(db, series, run.route.kind, results, node.settings.clinic)
+    queue_documents(db, node.settings, results, series.sender)
     route_scan(db, node, series_id)
 
 

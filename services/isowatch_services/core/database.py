@@ -39,20 +39,25 @@ class Database:
             event.listen(self.engine, "begin", _begin_sqlite)
         writing = self.engine.execution_options(writes=True)
         self._readers = sessionmaker(self.engine)
-        self._writers = sessionmaker(writing, expire_on_commit=False)
+        self.writers = sessionmaker(writing, expire_on_commit=False)
 
     def read(self) -> Session:
         return self._readers()
 
     def write(self) -> AbstractContextManager[Session]:
         """Commits at the end of the block. On SQLite it shuts out other writers: keep it short."""
-        return self._writers.begin()
+        return self.writers.begin()
 
     def upgrade(self) -> None:
         try:
-            with self.write() as db:
-                lock(db, "schema")
-                command.upgrade(migration_config(db.connection()), "head")
+            with self.engine.execution_options(writes=True).connect() as connection:
+                if self.engine.dialect.name == "sqlite":
+                    # It alters a table by making it anew, which rows that refer to it would forbid.
+                    connection.connection.cursor().execute("PRAGMA foreign_keys = OFF")
+                    connection.detach()
+                with Session(connection) as db, db.begin():
+                    lock(db, "schema")
+                    command.upgrade(migration_config(db.connection()), "head")
         except DBAPIError as error:
             raise InputError(f"The database cannot be opened: {error.orig}") from error
         except CommandError as error:

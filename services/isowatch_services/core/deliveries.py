@@ -11,19 +11,26 @@ from isowatch_services.core.node import Node
 from isowatch_services.core.objects import series_files
 from isowatch_services.core.results import current_results
 from isowatch_services.core.reviews import NOT_A_PATIENT, standing_review
+from isowatch_services.core.rules import may_send
 from isowatch_services.core.settings import Destination, Settings
-from isowatch_services.core.tables import Delivery, Result
+from isowatch_services.core.tables import Delivery, Result, Series
 
 SCAN = "scan"  # a delivery of the scan's own objects
 
 
-def queue_documents(db: Session, settings: Settings, results: Sequence[Result]) -> None:
+def queue_documents(
+    db: Session, settings: Settings, results: Sequence[Result], caller: str
+) -> None:
     for destination in settings.destinations:
         wanted = [
             Delivery(digest=output.digest, document=output.document, result_id=result.id)
             for result in results
             # Whoever has a report must get the one that supersedes it, whatever that one says.
-            if _is_wanted(destination, result) or _has_earlier_report(destination, result)
+            if (
+                _is_wanted(destination, result)
+                and _is_allowed(settings, destination, result, caller)
+            )
+            or _has_earlier_report(destination, result)
             for output in result.outputs
             if output.document in destination.send
         ]
@@ -45,8 +52,10 @@ def route_scan(db: Session, node: Node, series_id: int) -> None:
         return
     # A scan cut short at one end looks whole, so give its last slices time to come.
     due_at = jobs.after(node.settings.work.quiet_s)
+    series = db.get_one(Series, series_id)
     for destination in node.settings.destinations:
-        if SCAN in destination.send and regions <= (destination.regions or regions):
+        is_allowed = _is_allowed(node.settings, destination, phases[0], series.sender)
+        if is_allowed and SCAN in destination.send and regions <= (destination.regions or regions):
             wanted = [
                 Delivery(digest=file.digest, document=SCAN, result_id=phases[0].id, due_at=due_at)
                 for file in series_files(db, node.store, series_id)
@@ -74,6 +83,11 @@ def queue(db: Session, destination: Destination, wanted: Sequence[Delivery]) -> 
             delivery.destination = destination.name
         db.add_all(new)
         jobs.request_delivery(db, destination.name)
+
+
+def _is_allowed(settings: Settings, destination: Destination, result: Result, caller: str) -> bool:
+    machine = settings.clinic.machine_name(result.machine or "")
+    return may_send(settings.rules, result.kind, destination.name, caller=caller, machine=machine)
 
 
 def _is_wanted(destination: Destination, result: Result) -> bool:

@@ -23,6 +23,7 @@ from isowatch_services.core.database import lock
 from isowatch_services.core.deliveries import drop_unsent
 from isowatch_services.core.node import Node
 from isowatch_services.core.objects import context_files, series_files
+from isowatch_services.core.rules import why_off
 from isowatch_services.core.store import Store
 from isowatch_services.core.tables import Series, StoredObject, now
 
@@ -77,7 +78,7 @@ def index(db: Session, node: Node, header: Header, digest: str, sender: str) -> 
         db.execute(update(StoredObject).filter_by(digest=digest).values(received_at=now()))
     else:
         row = {"digest": digest, "series_id": series.id, "header": header, "sender": sender}
-        db.connection().execute(_INDEX, row)
+        db.connection().execute(_INDEX, row | {"sop_key": key_of(header.sop_uid)})
     due_at = jobs.after(node.settings.work.quiet_s)
     routes = [] if series.is_withdrawn else _routes(node, header, series.sender)
     for route in routes:
@@ -154,7 +155,8 @@ def _keep_by_content(store: Store, path: Path) -> str:
 
 
 def _routes(node: Node, header: Header, sender: str) -> list[Route]:
-    return routes_for(header.role)
+    asked = {"caller": sender, "machine": node.settings.clinic.machine_name(header.machine)}
+    return [r for r in routes_for(header.role) if not why_off(node.settings.rules, r.kind, **asked)]
 
 
 def _look_up(db: Session, header: Header, digest: str, sender: str) -> _Found:
@@ -165,6 +167,9 @@ def _look_up(db: Session, header: Header, digest: str, sender: str) -> _Found:
         if first_header.sop_uid == header.sop_uid:
             db.execute(update(Series).filter_by(id=series_id).values(header=header))
         return _Found(series_id, first_sender, has_digest, is_withdrawn=bool(withdrawn_at))
+    # An earlier version may have taken the same object for another kind.
+    if known := db.scalar(select(Series).join(StoredObject).where(StoredObject.digest == digest)):
+        return _Found(known.id, known.sender, True, is_withdrawn=bool(known.withdrawn_at))
     patient_key = key_of(header.patient_id)
     series = Series(
         key=key, patient_key=patient_key, role=header.role, header=header, sender=sender

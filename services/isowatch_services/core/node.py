@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 from sqlalchemy import URL
 
 from isowatch.errors import InputError
+from isowatch_services.core.chain import Chain
 from isowatch_services.core.database import Database
 from isowatch_services.core.settings import DEFAULT_FILE, Settings, load_settings
 from isowatch_services.core.store import Store
@@ -27,6 +28,8 @@ class Node:
             file = self.private_folder("database") / "isowatch.sqlite"
             self.database = Database(URL.create("sqlite", database=str(file)))
         self.database.upgrade()
+        self.chain = Chain(settings.audit.key_dir or self.private_folder("secrets"))
+        self.chain.guard(self.database.writers)
 
     def private_folder(self, name: str) -> Path:
         """Closed to other users even where the operator made `data_dir` open to them."""

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 from datetime import date
-from zoneinfo import ZoneInfo
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from isowatch.chart.clinic import Clinic
 from isowatch.pipeline.run import Document
 from isowatch_services.core.tables import Output, Result, Series, now
 
@@ -29,18 +29,18 @@ def latest_reports(db: Session, series_id: int, analysis: str) -> dict[str, str]
 
 
 def record_run(
-    db: Session, series: Series, analysis: str, results: Sequence[Result], zone: ZoneInfo
+    db: Session, series: Series, analysis: str, results: Sequence[Result], clinic: Clinic
 ) -> None:
     earlier = {result.part: result for result in current_results(db, series.id, analysis)}
     moment = now()
     for result in earlier.values():
         result.superseded_at = moment
     header = series.header
-    day = (header.acquired_at or series.received_at.astimezone(zone)).date()
+    day = (header.acquired_at or series.received_at.astimezone(clinic.time_zone)).date()
     for result in results:
         result.series_id, result.analysis = series.id, analysis
         result.superseded_at = moment if series.withdrawn_at else None
-        make_searchable(result, series.patient_key, header.machine, day)
+        make_searchable(result, series.patient_key, clinic.machine_name(header.machine), day)
         if predecessor := earlier.get(result.part) or next(iter(earlier.values()), None):
             result.predecessor_id = predecessor.id
     db.add_all(results)

@@ -16,6 +16,7 @@ from isowatch.formats.toml_files import Section, plain_word
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=253)]
 Tolerance = Annotated[float | None, Field(gt=0, le=200)]
 Plain = BeforeValidator(plain_word)
+Lower = BeforeValidator(lambda word: word.strip().lower() if isinstance(word, str) else word)
 Weekday = Annotated[
     Literal["mon", "tue", "wed", "thu", "fri", "sat", "sun"],
     BeforeValidator(lambda day: day.strip().lower()[:3] if isinstance(day, str) else day),
@@ -26,7 +27,7 @@ class Machine(Section):
     name: Name
     aliases: tuple[Name, ...] = ()  # its imager's station name, where that differs
     # Which angle a kV image's GantryAngle holds.
-    kv_angle: Annotated[Literal["source", "gantry"], Plain] = "source"
+    kv_angle: Annotated[Literal["source", "gantry", "gantry-90", "gantry+90"], Lower] = "source"
 
     @property
     def names(self) -> set[str]:

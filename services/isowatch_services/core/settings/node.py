@@ -2,6 +2,7 @@
 
 from collections import Counter
 from pathlib import Path
+from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 import tzlocal
@@ -9,6 +10,7 @@ from pydantic import (
     Field,
     SecretStr,
     field_validator,
+    model_validator,
 )
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
@@ -16,10 +18,13 @@ from isowatch.chart.clinic import Checks, Clinic, Machine, ProtocolRule
 from isowatch.formats.toml_files import Section, read_toml, validated
 from isowatch_services.core.settings.access import Audit, Dashboard, Ldap, Notify
 from isowatch_services.core.settings.clinic import Detector
-from isowatch_services.core.settings.peers import Destination, Listener, Peer, Rule, Source
+from isowatch_services.core.settings.peers import Destination, Listener, Peer, Source, Tls
+from isowatch_services.core.settings.rules import Rule, check_network
 from isowatch_services.core.settings.upkeep import Retention, Work
 
 DEFAULT_FILE = Path("isowatch.toml")
+
+_Named = Peer | Destination | Detector
 
 
 class Settings(Section, BaseSettings):
@@ -34,6 +39,7 @@ class Settings(Section, BaseSettings):
     min_free_mb: int = Field(default=200, ge=0)
     watched_folders: tuple[Path, ...] = ()
     listener: Listener = Listener()
+    tls: Tls = Tls()
     dashboard: Dashboard = Dashboard()
     ldap: Ldap | None = None
     audit: Audit = Audit()
@@ -52,6 +58,11 @@ class Settings(Section, BaseSettings):
     def clinic(self) -> Clinic:
         return Clinic(self.time_zone, self.machines, self.protocols, self.checks)
 
+    @model_validator(mode="after")
+    def _network_fits_together(self) -> Self:
+        check_network(self.listener, self.tls, self.destinations, self.rules)
+        return self
+
     @field_validator("machines")
     @classmethod
     def _each_name_one_machine(cls, machines: tuple[Machine, ...]) -> tuple[Machine, ...]:
@@ -62,7 +73,7 @@ class Settings(Section, BaseSettings):
 
     @field_validator("destinations", "sources", "detectors")
     @classmethod
-    def _named_once(cls, entries: tuple[Peer | Detector, ...]) -> tuple[Peer | Detector, ...]:
+    def _named_once(cls, entries: tuple[_Named, ...]) -> tuple[_Named, ...]:
         for name, count in Counter(entry.name.casefold() for entry in entries).items():
             if count > 1:
                 raise ValueError(f"{count} are named {name!r}; give each its own name")
@@ -84,17 +95,16 @@ def load_settings(path: Path | None = None) -> Settings:
     """Relative paths start at the file's folder, so that every command finds the same node."""
     path = path or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
     settings = validated(Settings, read_toml(path) if path else {}, str(path or "The environment"))
+    anchored: Settings = _anchored(settings, (path or DEFAULT_FILE).parent)
+    return anchored
 
-    def anchored(relative: Path) -> Path:
-        return ((path or DEFAULT_FILE).parent / relative.expanduser()).resolve()
 
-    return settings.model_copy(
-        update={
-            "data_dir": anchored(settings.data_dir),
-            "watched_folders": tuple(map(anchored, settings.watched_folders)),
-            "detectors": tuple(
-                d.model_copy(update={"camera": d.camera and anchored(d.camera)})
-                for d in settings.detectors
-            ),
-        }
-    )
+def _anchored(value: Any, folder: Path) -> Any:
+    match value:
+        case Path():
+            return (folder / value.expanduser()).resolve()
+        case tuple():
+            return tuple(_anchored(item, folder) for item in value)
+        case Section():
+            return value.model_copy(update={key: _anchored(item, folder) for key, item in value})
+    return value

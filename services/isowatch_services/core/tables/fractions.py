@@ -106,6 +106,16 @@ class Measurement(Row):
     picture_digests: Mapped[dict[str, Any]]
 
 
+class Mention(Row):
+    """A UID that a patient's objects hold or lack. It finds an object sent under another's ID."""
+
+    __tablename__ = "mentions"
+
+    key: Mapped[str] = mapped_column(index=True)
+    chart_id: Mapped[int] = mapped_column(ForeignKey("charts.id"), index=True)
+    is_held: Mapped[bool]
+
+
 class Commissioning(Row):
     """A physicist's word that a machine's checks were tested. The newest of a machine counts."""
 

@@ -38,6 +38,7 @@ class StoredObject(Row):
     __tablename__ = "objects"
 
     digest: Mapped[str] = mapped_column(unique=True)  # its name in the store
+    sop_key: Mapped[str | None] = mapped_column(index=True)  # of its SOP Instance UID
     series_id: Mapped[int] = mapped_column(ForeignKey("series.id"), index=True)
     header: Mapped[Header]
     sender: Mapped[str]

@@ -1,0 +1,208 @@
+"""What a patient's objects say, as plain values. Times are the clinic's, and None where unknown."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from datetime import date, datetime
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from isowatch.formats.header import Header
+from isowatch.formats.inventory import DicomFile
+from isowatch.geometry.couch import Couch
+from isowatch.geometry.volume import Vector
+
+
+@dataclass(frozen=True, eq=False)
+class Source:
+    """One series, with the current results of its analyses."""
+
+    files: Sequence[DicomFile]
+    results: Sequence[Mapping[str, Any]] = ()
+    broke_off: bool = False  # the transfer that carried it
+
+    @property
+    def header(self) -> Header:
+        return self.files[0].header
+
+    def results_of(self, kind: str) -> list[Mapping[str, Any]]:
+        return [result for result in self.results if result["kind"] == kind]
+
+
+@dataclass(frozen=True)
+class Person:
+    name: str = ""
+    birth_date: date | None = None
+    sex: str = ""
+
+
+@dataclass(frozen=True, eq=False)
+class Origin:
+    """The object that something was read from."""
+
+    source: Source
+    file: DicomFile
+    person: Person
+
+
+@dataclass(frozen=True)
+class PlannedBeam:
+    number: int | None
+    name: str
+    machine: str
+    isocentre_mm: Vector | None
+    mu: float | None
+    couch_rotation_deg: float
+    couch_lateral_mm: float | None
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    origin: Origin
+    uid: str
+    label: str
+    site_text: str  # all that it declares of its site and side
+    is_clinical: bool
+    at: datetime | None
+    frame_uid: str
+    structure_set_uid: str
+    predecessor_uids: tuple[str, ...]
+    fractions: int | None
+    dose_per_fraction_gy: float | None
+    patient_position: str
+    setup_move_mm: Vector | None  # of the couch, from the skin marks to the isocentre
+    beams: tuple[PlannedBeam, ...]  # those that treat
+    isocentres_mm: tuple[Vector, ...]
+
+    @property
+    def mu(self) -> float | None:
+        known = [beam.mu for beam in self.beams if beam.mu is not None]
+        return sum(known) if known and len(known) == len(self.beams) else None
+
+    def planned(self, beam: "Beam") -> PlannedBeam | None:
+        """By number, or else by name; never by its place in the list."""
+        if beam.number is not None:
+            return next((b for b in self.beams if b.number == beam.number), None)
+        named = [b for b in self.beams if b.name and b.name.casefold() == beam.name.casefold()]
+        return named[0] if len(named) == 1 else None
+
+    def isocentre_of(self, beam: "Beam") -> Vector | None:
+        if (planned := self.planned(beam)) and planned.isocentre_mm:
+            return planned.isocentre_mm
+        return self.isocentres_mm[0] if len(self.isocentres_mm) == 1 else None
+
+
+@dataclass(frozen=True, eq=False)
+class StructureSet:
+    origin: Origin
+    uid: str
+    frame_uids: tuple[str, ...]
+    series_uids: tuple[str, ...]
+    acquisition_isocentre_mm: Vector | None
+    laser_isocentre_mm: Vector | None
+
+
+@dataclass(frozen=True, eq=False)
+class Scan:
+    """One acquisition: a CT series, or the several series of a 4D scan's phases."""
+
+    origin: Origin
+    sources: tuple[Source, ...]
+    frame_uid: str
+    at: datetime | None
+    machine: str
+    plan_uid: str
+    patient_position: str
+    protocol_text: str
+    event_uid: str
+    couch: Couch | None
+    isocentre_mm: Vector | None
+    laser_isocentre_mm: Vector | None = None  # where the patient was first set up
+
+    @property
+    def series_uid(self) -> str:
+        return self.origin.file.header.series_uid
+
+
+@dataclass(frozen=True, eq=False)
+class RegisteredFrame:
+    frame_uid: str
+    image_uids: frozenset[str]
+    matrix: NDArray[np.float64]  # into the registration's own frame
+
+
+@dataclass(frozen=True, eq=False)
+class Registration:
+    origin: Origin
+    at: datetime | None
+    label: str
+    plan_uid: str
+    frame_uids: tuple[str, ...]
+    series_uids: tuple[str, ...]
+    frames: tuple[RegisteredFrame, ...]
+    fault: str = ""  # why it cannot be used
+
+
+@dataclass(frozen=True)
+class Beam:
+    """One beam of a treatment record."""
+
+    plan_uid: str
+    plan_label: str  # a table of treatments may name its plans by label alone
+    machine: str
+    at: datetime | None
+    number: int | None = None
+    name: str = ""
+    fraction_number: int | None = None
+    delivery: str = "TREATMENT"
+    mu: float | None = None
+    termination: str = ""
+    couch: Couch | None = None
+    overrides: tuple[str, ...] = ()
+    origin: Origin | None = field(default=None, compare=False)
+
+    @property
+    def treats(self) -> bool:
+        return self.delivery in ("TREATMENT", "CONTINUATION")
+
+    @property
+    def words(self) -> str:
+        return f"beam {self.name or self.number or 'without a name'}"
+
+
+@dataclass(frozen=True, eq=False)
+class Attachment:
+    """Anything else of a visit: kV or MV images, prompt gammas, or a record that is damaged."""
+
+    origin: Origin
+    at: datetime | None
+    machine: str
+    plan_uid: str
+    fault: str = ""
+
+
+@dataclass
+class PatientRecord:
+    plans: dict[str, Plan] = field(default_factory=dict)
+    structure_sets: dict[str, StructureSet] = field(default_factory=dict)
+    planning_cts: list[Scan] = field(default_factory=list)
+    scans: list[Scan] = field(default_factory=list)
+    registrations: list[Registration] = field(default_factory=list)
+    beams: list[Beam] = field(default_factory=list)
+    attachments: list[Attachment] = field(default_factory=list)
+    faults: dict[str, str] = field(default_factory=dict)  # of plans and structure sets, by UID
+
+    def frame_of(self, plan: Plan) -> str:
+        structures = self.structure_sets.get(plan.structure_set_uid)
+        return plan.frame_uid or next(iter(structures.frame_uids if structures else ()), "")
+
+    def reference_of(self, plan: Plan) -> Scan | None:
+        """The image that a plan was made on."""
+        structures = self.structure_sets.get(plan.structure_set_uid)
+        named = structures.series_uids if structures else ()
+        for scan in (*self.planning_cts, *self.scans):
+            if any(source.header.series_uid in named for source in scan.sources):
+                return scan
+        on_frame = [ct for ct in self.planning_cts if ct.frame_uid == self.frame_of(plan)]
+        return on_frame[0] if len(on_frame) == 1 and on_frame[0].frame_uid else None

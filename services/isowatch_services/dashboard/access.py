@@ -15,8 +15,8 @@ from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Unauthorized
 
 from isowatch_services.core import accounts, audit
-from isowatch_services.core.accounts import ROLES
 from isowatch_services.core.node import Node
+from isowatch_services.core.roles import ROLES
 from isowatch_services.core.tables import User
 from isowatch_services.dashboard.context import node
 
@@ -123,6 +123,7 @@ def protect(app: Flask, served: Node) -> None:
         PERMANENT_SESSION_LIFETIME=SHIFT,
         SESSION_REFRESH_EACH_REQUEST=False,
         WTF_CSRF_TIME_LIMIT=None,
+        WTF_CSRF_SSL_STRICT=False,  # a proxy may rewrite the host that the referrer would match
         WTF_CSRF_CHECK_DEFAULT=False,  # the guard checks it; the API takes tokens, never cookies
         MAX_CONTENT_LENGTH=2**20,
     )

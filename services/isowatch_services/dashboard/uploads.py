@@ -16,8 +16,8 @@ from isowatch.keys import key_of
 from isowatch_services.core import audit, jobs
 from isowatch_services.core.intake import take_in_dataset
 from isowatch_services.core.tables import Series
+from isowatch_services.dashboard.access import REVIEWERS as REVIEWING_ROLES
 from isowatch_services.dashboard.context import node
-from isowatch_services.dashboard.sign_in import REVIEWING_ROLES
 
 
 def upload_delivery() -> ResponseReturnValue:

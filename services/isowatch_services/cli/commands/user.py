@@ -5,14 +5,15 @@ from typing import TYPE_CHECKING
 
 import click
 
-from isowatch_services.cli.options import config_option, json_option, print_json
+from isowatch_services.cli.options import config_option, json_option, print_json, printable
+from isowatch_services.core.roles import ROLES
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
 
     from isowatch_services.core.tables import User
 
-ROLES = ("viewer", "reviewer", "auditor", "admin")
+ROW_ID = click.IntRange(1, 2**31 - 1)
 
 password_option = click.option(
     "--password-stdin", is_flag=True, help="Read the password from standard input; else ask."
@@ -62,17 +63,52 @@ def password(name: str, password_stdin: bool, config_path: Path | None) -> None:
 
 @command.command()
 @click.argument("name")
-@click.option("--revoke", is_flag=True, help="End all of the user's tokens, and print none.")
+@click.argument("role", type=click.Choice(ROLES, case_sensitive=False), metavar="ROLE")
 @config_option
-def token(name: str, revoke: bool, config_path: Path | None) -> None:
+def role(name: str, role: str, config_path: Path | None) -> None:
+    """Make a user a viewer, reviewer, auditor or admin."""
+    from isowatch_services.core import accounts, audit
+
+    with _editing(name, config_path) as (db, user):
+        accounts.set_role(db, user, role, audit.operator())
+    click.echo(f"{user.name} is now {role}.")
+
+
+@command.command()
+@click.argument("name")
+@config_option
+def unlock(name: str, config_path: Path | None) -> None:
+    """End a lock-out."""
+    from isowatch_services.core import accounts, audit
+
+    with _editing(name, config_path) as (db, user):
+        accounts.unlock(db, user, audit.operator())
+    click.echo(f"{user.name} may sign in again.")
+
+
+@command.command()
+@click.argument("name")
+@click.option("--label", default="", help="What the token is for.")
+@click.option("--days", type=click.IntRange(1, 3650), help="How long it lasts.  [default: always]")
+@click.option("--revoke", is_flag=True, help="End all of the user's tokens, and print none.")
+@click.option("--revoke-id", type=ROW_ID, help="End one token, by its number in `user list`.")
+@config_option
+def token(
+    name: str,
+    label: str,
+    days: int | None,
+    revoke: bool,
+    revoke_id: int | None,
+    config_path: Path | None,
+) -> None:
     """Print a new API token. It cannot be shown again."""
     from isowatch_services.core import accounts, audit
 
     with _editing(name, config_path) as (db, user):
-        if revoke:
-            accounts.revoke_tokens(db, user, audit.operator())
+        if revoke or revoke_id:
+            accounts.revoke_tokens(db, user, audit.operator(), revoke_id)
             return
-        issued = accounts.issue_token(db, user, audit.operator())
+        issued = accounts.issue_token(db, user, audit.operator(), label=label, days=days)
     click.echo(issued)
 
 
@@ -93,19 +129,22 @@ def disable(name: str, undo: bool, config_path: Path | None) -> None:
 @config_option
 @json_option
 def list_users(config_path: Path | None, as_json: bool) -> None:
-    """Show the accounts."""
-    from sqlalchemy import select
-
+    """Show the accounts and their tokens."""
+    from isowatch_services.core.accounts import describe_users
     from isowatch_services.core.node import open_existing_node
-    from isowatch_services.core.tables import User
 
     with open_existing_node(config_path).database.read() as db:
-        users = db.execute(select(User.name, User.role, User.disabled).order_by(User.name)).all()
+        users = describe_users(db)
     if as_json:
-        print_json({"users": [user._asdict() for user in users]})
+        print_json({"users": users})
         return
-    for name, role, disabled in users:
-        click.echo(f"{name:24} {role}{', disabled' * disabled}")
+    for user in users:
+        states = [state for state in ("directory", "disabled", "locked") if user[state]]
+        click.echo(f"{user['name']:24} {', '.join([user['role'], *states])}")
+        for token in user["tokens"]:
+            until = f", until {token['expires_at'][:10]}" if token["expires_at"] else ""
+            line = f"  token {token['id']} of {token['created_at'][:10]}{until}  {token['label']}"
+            click.echo(printable(line.rstrip()))
 
 
 @contextmanager

@@ -1,0 +1,3 @@
+"""The roles that an account can have."""
+
+ROLES = ("viewer", "reviewer", "auditor", "admin")

@@ -408,7 +408,7 @@ def upgrade() -> None:
         )
         batch_op.add_column(sa.Column("owner", sa.Text(), nullable=True))
         batch_op.add_column(
-            sa.Column("viewed", sa.Boolean(), server_default=sa.text("1"), nullable=False)
+            sa.Column("viewed", sa.Boolean(), server_default=sa.true(), nullable=False)
         )
 
     with op.batch_alter_table("series", schema=None) as batch_op:

@@ -38,3 +38,4 @@ class Protocol:
     shift_trend_mm: float  # the mean correction of the last fractions
     motion_mm: float  # change of the breathing amplitude, baseline or breath-hold level
     breath_hold: bool = False
+    skip: tuple[str, ...] = ()  # checks that the config calls not applicable

@@ -3,6 +3,7 @@
 from typing import Any, Literal
 
 from alembic import context
+from sqlalchemy import False_, True_
 from sqlalchemy.types import TypeDecorator
 
 from isowatch_services.core.tables import Row
@@ -10,6 +11,9 @@ from isowatch_services.core.tables import Row
 
 def _plain_type(kind: str, item: Any, _context: object) -> str | Literal[False]:
     """A migration must not import classes that later versions will change."""
+    if kind == "server_default" and isinstance(getattr(item, "arg", None), True_ | False_):
+        # Drafted on SQLite it would be a number, which PostgreSQL refuses.
+        return f"sa.{item.arg}()"
     is_ours = kind == "type" and isinstance(item, TypeDecorator)
     return f"sa.{item.impl_instance!r}" if is_ours else False
 

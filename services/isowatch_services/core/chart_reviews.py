@@ -1,10 +1,13 @@
 """Chart reviews: which are due, and signing one."""
 
-from pydicom import Dataset, uid
-from sqlalchemy import select
-from sqlalchemy.orm import Session
+from collections.abc import Sequence
+from datetime import date
 
-from isowatch.course.due import next_review
+from pydicom import Dataset, uid
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session, joinedload
+
+from isowatch.course.due import SHORT_COURSE, next_review
 from isowatch.course.summary import Signature, Summary
 from isowatch.errors import InputError
 from isowatch.formats.dicom import text
@@ -16,6 +19,7 @@ from isowatch_services.core.course_summary import summarise
 from isowatch_services.core.database import lock
 from isowatch_services.core.node import Node
 from isowatch_services.core.reviews import OutdatedError
+from isowatch_services.core.rules import may_send
 from isowatch_services.core.settings import Settings
 from isowatch_services.core.tables import Course, Delivery, Fraction, FractionSeries, Series, now
 from isowatch_services.core.tables.courses import ChartReview
@@ -31,6 +35,18 @@ def refresh(db: Session, settings: Settings, course: Course) -> None:
     if course.is_clinical and not course.withdrawn_at:
         due = next_review(summarise(db, settings.time_zone, course))
     course.review_due_on, course.review_reason = (due.day, due.reason) if due else (None, None)
+
+
+def due_by(db: Session, day: date, limit: int | None = None, skip: int = 0) -> Sequence[Course]:
+    """Short courses first, since theirs cannot wait; then the longest overdue."""
+    is_short = Course.review_reason.startswith(SHORT_COURSE)
+    order = is_short.desc(), Course.review_due_on, Course.id
+    query = select(Course).where(Course.review_due_on <= day).order_by(*order)
+    return db.scalars(query.options(joinedload(Course.chart)).limit(limit).offset(skip)).all()
+
+
+def count_due_by(db: Session, day: date) -> int:
+    return db.scalar(select(func.count()).where(Course.review_due_on <= day)) or 0
 
 
 def occasion_of(summary: Summary) -> str:
@@ -136,7 +152,14 @@ def _source(db: Session, node: Node, course: Course) -> Dataset:
 def _send(db: Session, settings: Settings, course: Course, review: ChartReview) -> None:
     if not course.chart.patient_id:  # an archive would file it under nobody
         return
-    regions = {fraction.region for fraction in course.fractions if not fraction.withdrawn_at}
+    fractions = [fraction for fraction in course.fractions if not fraction.withdrawn_at]
+    regions, machine = {fraction.region for fraction in fractions}, fractions[-1].machine
     for destination in settings.destinations:
-        if PDF in destination.send and (not destination.regions or regions & destination.regions):
+        if (
+            PDF in destination.send
+            and (not destination.regions or regions & destination.regions)
+            and may_send(
+                settings.rules, "chart_review", destination.name, caller="", machine=machine
+            )
+        ):
             deliveries.queue(db, destination, [Delivery(digest=review.dicom_digest, document=PDF)])

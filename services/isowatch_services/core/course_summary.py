@@ -13,6 +13,7 @@ from isowatch.course.summary import CheckLine, FractionLine, Signature, Summary
 from isowatch.names import person
 from isowatch_services.core import acknowledgements, patients
 from isowatch_services.core.reviews import standing_review
+from isowatch_services.core.standing import ReviewState
 from isowatch_services.core.tables import Course, Fraction, Result, now
 from isowatch_services.core.tables.courses import ChartReview
 from isowatch_services.core.tables.reviews import Decision
@@ -84,6 +85,8 @@ def _fraction_line(
             if (ending := beam.get("termination") or "NORMAL").upper() not in ("NORMAL", "UNKNOWN")
         ),
         checks=tuple(_check_line(db, check) for check in checks),
+        is_escalated=fraction.review_state == ReviewState.ESCALATED,
+        is_commissioned=all(check.body.get("commissioned", True) for check in checks),
         trend=details.get("trend") or {},
     )
 
@@ -99,7 +102,8 @@ def _check_line(db: Session, check: Result) -> CheckLine:
     if known := acknowledgements.covering(db, check):
         return replace(line, standing=f"acknowledged by {known.reviewer}", is_settled=True)
     if review is None:
-        return replace(line, standing="open")
+        returned = acknowledgements.why_returned(db, check)
+        return replace(line, standing=f"open. {returned}" if returned else "open")
     comment = f": {review.comment}" if review.comment else ""
     standing = f"{review.decision} by {review.reviewer}{comment}"
     return replace(line, standing=standing, is_settled=True)

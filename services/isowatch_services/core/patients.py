@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from datetime import date
 
 from pydicom import Dataset
 from sqlalchemy import select
@@ -15,11 +16,11 @@ from isowatch.names import folded
 from isowatch_services.core.charts import NOT_IN_A_CHART
 from isowatch_services.core.objects import series_files
 from isowatch_services.core.store import Store
-from isowatch_services.core.tables import Chart, Series
+from isowatch_services.core.tables import Chart, Fraction, Series
 
 
-def search(db: Session, words: str, limit: int) -> list[Chart]:
-    """Those whose ID or name holds every word; an exact ID first, then the newest."""
+def search(db: Session, words: str, limit: int) -> list[int]:
+    """The charts whose ID or name holds every word; an exact ID first, then the newest."""
     wanted = folded(words).strip()
     parts = wanted.replace(",", " ").replace("^", " ").split()
     # Here and not in SQL: SQLite knows the case of ASCII only, and neither database drops accents.
@@ -28,9 +29,16 @@ def search(db: Session, words: str, limit: int) -> list[Chart]:
     for part in parts:
         found = [(row, text) for row, text in found if part in text]
     ranks = sorted((folded(row[1]) != wanted, -row[0]) for row, _ in found)
-    ids = [-negated for _, negated in ranks[:limit]]
-    charts = db.scalars(select(Chart).where(Chart.id.in_(ids)))
-    return sorted(charts, key=lambda chart: ids.index(chart.id))
+    return [-negated for _, negated in ranks[:limit]]
+
+
+def seen_since(db: Session, day: date, limit: int) -> list[int]:
+    """The charts of clinical fractions since `day`, the latest first."""
+    query = select(Fraction.chart_id, Fraction.at).filter_by(is_clinical=True, withdrawn_at=None)
+    rows = sorted(
+        db.execute(query.where(Fraction.day >= day)), key=lambda row: row[1], reverse=True
+    )
+    return list(dict.fromkeys(chart_id for chart_id, _ in rows if chart_id))[:limit]
 
 
 def named(db: Session, patient_id: str, issuer: str | None = None) -> Chart:
@@ -57,6 +65,17 @@ def series_of(db: Session, chart: Chart) -> Sequence[Series]:
     query = select(Series).filter_by(patient_key=chart.patient_key, withdrawn_at=None)
     found = db.scalars(query.where(Series.role.not_in(NOT_IN_A_CHART)).order_by(Series.id))
     return [series for series in found if series.header.issuer == chart.issuer]
+
+
+def series_named(db: Session, chart: Chart, names: Iterable[str]) -> list[int]:
+    """By row number or by Series Instance UID, which several rows can share."""
+    series, ids = series_of(db, chart), []
+    for name in names:
+        matching = [one.id for one in series if name in (str(one.id), one.header.series_uid)]
+        if not (name and matching):
+            raise InputError(f"{label(chart)} has no series {name!r}.")
+        ids += matching
+    return ids
 
 
 def describing(db: Session, store: Store, chart: Chart, series: Iterable[Series]) -> Dataset:

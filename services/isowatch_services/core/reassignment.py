@@ -11,6 +11,7 @@ from datetime import datetime
 from pydicom import uid
 from sqlalchemy import Select, or_, select, update
 from sqlalchemy.orm import Session
+from tqdm import tqdm
 
 from isowatch.errors import InputError
 from isowatch.formats.correction import patient_of, save_corrected
@@ -52,6 +53,22 @@ def differences(source: dict[str, str], target: dict[str, str]) -> list[str]:
         for keyword, words in _TELLING.items()
         if source[keyword] and target[keyword] and source[keyword] != target[keyword]
     ]
+
+
+def require_pair(db: Session, source: Chart, target: Chart) -> None:
+    if source.id == target.id:
+        raise InputError("That is the same patient.")
+    if not target.patient_id:
+        raise InputError("The right patient must have an ID.")
+    for chart in (source, target):
+        if merged := merge_of(db, chart.id):
+            raise InputError(
+                f"{patients.label(chart)} is merged into {patients.label(merged.target)}."
+            )
+        if any(change.state == "waiting" for change in of_chart(db, chart.id)):
+            raise InputError(
+                f"An earlier correction of {patients.label(chart)} is still under way."
+            )
 
 
 def merge(
@@ -102,7 +119,7 @@ def follow(node: Node, chart_id: int) -> None:
     with node.database.read() as db:
         moves = db.scalars(_in_force().where(Reassignment.source_id == chart_id)).all()
         move_ids = [moved.id for moved in moves]
-    for move_id in move_ids:
+    for move_id in tqdm(move_ids, "Moving", unit=" series", delay=2, leave=False, disable=None):
         _carry_out(node, move_id)
 
 
@@ -134,19 +151,7 @@ def _begin(
 ) -> Reassignment:
     reason = required_reason(reason)
     _lock_both(db, source, target)
-    if source.id == target.id:
-        raise InputError("That is the same patient.")
-    if not target.patient_id:
-        raise InputError("The right patient must have an ID.")
-    for chart in (source, target):
-        if merged := merge_of(db, chart.id):
-            raise InputError(
-                f"{patients.label(chart)} is merged into {patients.label(merged.target)}."
-            )
-        if any(change.state == "waiting" for change in of_chart(db, chart.id)):
-            raise InputError(
-                f"An earlier correction of {patients.label(chart)} is still under way."
-            )
+    require_pair(db, source, target)
     series = [s for s in _not_moved(db, source) if series_ids is None or s.id in series_ids]
     if series_ids is not None and len(series) < len(set(series_ids)):
         raise InputError(f"Not all of those series are {patients.label(source)}'s.")
@@ -178,7 +183,8 @@ def _carry_out(node: Node, move_id: int) -> None:
         moved = db.get_one(MovedSeries, move_id)
         files = series_files(db, node.store, moved.series_id)
         followed = set(moved.originals)
-        if all(file.digest in followed for file in files):
+        has_ended = moved.copy and moved.copy.unfinished and not moved.series.unfinished
+        if all(file.digest in followed for file in files) and not has_ended:
             return
         change = db.get_one(Reassignment, moved.reassignment_id)
         # The sender may have corrected its mistake itself, and then its own objects stand.
@@ -204,7 +210,7 @@ def _carry_out(node: Node, move_id: int) -> None:
             return
         for header, digest in copies:
             moved.copy_id = intake.index(db, node, header, digest, moved.series.sender).series_id
-        if copies and not there:
+        if moved.copy_id and not sent:
             copy = db.get_one(Series, moved.copy_id)
             copy.received_at, copy.unfinished = moved.series.received_at, moved.series.unfinished
         moved.copies = sorted({*moved.copies, *(digest for _, digest in copies)})

@@ -8,6 +8,7 @@ from isowatch.course.summary import Summary
 MOST_FRACTIONS = 5
 LONGEST_WAIT = timedelta(days=7)
 SHORT_COURSE_FRACTIONS = 5
+SHORT_COURSE = "Short course"
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ def next_review(course: Summary) -> Due | None:
     """The earliest of the rules; None once a final review has seen everything."""
     if not course.fractions:
         return None
-    last_day = course.earlier[-1].at.date() if course.earlier else None
+    last_day = course.earlier[-1].day if course.earlier else None
     if last_day and course.is_closed:
         has_news = course.gathered or course.removed
         return Due(last_day, "The record changed after the final review.") if has_news else None
@@ -35,7 +36,7 @@ def next_review(course: Summary) -> Due | None:
     is_short = 1 < (course.planned_fractions or 0) <= SHORT_COURSE_FRACTIONS
     if is_short and unseen and len(unseen) == len(course.treated):
         when = "before the second fraction" if len(unseen) == 1 else "the second fraction is past"
-        rules.insert(0, Due(unseen[0].day, f"Short course: {when}."))
+        rules.insert(0, Due(unseen[0].day, f"{SHORT_COURSE}: {when}."))
     earliest = min(rules, key=lambda due: due.day)
     if course.is_complete:
         earliest = Due(min(earliest.day, course.treated[-1].day), "The course is complete.")

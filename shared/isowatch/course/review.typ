@@ -100,5 +100,5 @@
 
 #if review.trends != none [
   == Trends over the course
-  #image(bytes(review.trends), format: "svg", width: 100%, alt: review.trend_words)
+  #image(bytes(review.trends), format: "svg", width: review.trend_width * 1%, alt: review.trend_words)
 ]

@@ -38,7 +38,8 @@ def write_review_pdf(course: Summary, signature: Signature, occasion: str) -> by
             }
             for line in course.gathered
         ],
-        "trends": draw_trends(trends, "svg", 2).decode() if trends else None,
+        "trends": draw_trends(trends, "svg").decode() if trends else None,
+        "trend_width": 100 if len(trends) > 1 else 50,
         "trend_words": " ".join(map(str, trends)),
         "reviewer": signature.reviewer,
         "signed": f"{signature.at:%Y-%m-%d %H:%M %Z}",

@@ -41,6 +41,8 @@ class FractionLine:
     overrides: tuple[str, ...] = ()
     interruptions: tuple[str, ...] = ()
     checks: tuple[CheckLine, ...] = ()
+    is_escalated: bool = False
+    is_commissioned: bool = True  # its machine, when it was checked
     # shift_mm (left, posterior, superior), outline_mm, amplitude_mm and range_mm, where measured
     trend: Mapping[str, Any] = field(default_factory=dict)
 
@@ -65,6 +67,15 @@ class FractionLine:
     @property
     def concerns(self) -> list[CheckLine]:
         return [check for check in self.checks if check.is_concern]
+
+    @property
+    def unsettled(self) -> list[str]:
+        flags = [
+            f"{check.check}: {check.reason} ({check.standing})"
+            for check in self.checks
+            if check.verdict == Verdict.FLAG and not check.is_settled
+        ]
+        return flags or (["escalated with no outcome yet."] if self.is_escalated else [])
 
     @property
     def mu_words(self) -> str:
@@ -99,6 +110,10 @@ class Signature:
     at: datetime
     comment: str = ""
     is_final: bool = False
+
+    @property
+    def day(self) -> date:
+        return self.at.date()
 
     @property
     def title(self) -> str:
@@ -141,7 +156,7 @@ class Summary:
     def is_closed(self) -> bool:
         """Its last review was final, and nobody has been treated since."""
         is_final = bool(self.earlier) and self.earlier[-1].is_final
-        return is_final and all(line.day <= self.earlier[-1].at.date() for line in self.treated)
+        return is_final and all(line.day <= self.earlier[-1].day for line in self.treated)
 
     @cached_property
     def gathered(self) -> list[FractionLine]:
@@ -172,27 +187,32 @@ class Summary:
         ]
 
     @property
-    def facts(self) -> list[tuple[str, str]]:
-        """The headlines of a review, each with its name."""
+    def progress(self) -> list[tuple[str, str]]:
+        """The course's headlines, each with its name."""
         facts = [
             ("Fractions", self.fraction_words),
             ("MU", self._mu_words()),
-            ("In this review", self._gathered_words()),
             ("Gaps", " ".join(map(str, self.gaps)) or "None."),
         ]
+        if machines := {line.machine for line in self.fractions if not line.is_commissioned}:
+            names = ", ".join(sorted(machine or "an unnamed machine" for machine in machines))
+            facts.append(("Not commissioned", f"The checks on {names}, when they ran."))
         if self.earlier:
             last = self.earlier[-1]
             facts.append(("Last review", f"{last.at:%Y-%m-%d %H:%M}, by {last.reviewer}."))
         return facts
 
     @property
+    def facts(self) -> list[tuple[str, str]]:
+        return [*self.progress, ("In this review", self._gathered_words())]
+
+    @property
     def warnings(self) -> list[str]:
         """Of the whole course, so that a flag left open shows in each review until it is met."""
         warnings = [
-            f"{line.name} of {line.day}: the {check.check} flag is not settled ({check.standing})."
+            f"{line.name} of {line.day}, {words}"
             for line in self.fractions
-            for check in line.checks
-            if check.verdict == Verdict.FLAG and not check.is_settled
+            for words in line.unsettled
         ]
         if len(self.treated) > (self.planned_fractions or len(self.treated)):
             warnings.insert(0, f"More fractions than planned: {self.fraction_words}")

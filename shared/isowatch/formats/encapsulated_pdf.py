@@ -4,6 +4,7 @@ from datetime import datetime
 
 import highdicom as hd
 from pydicom import Dataset, uid
+from pydicom.valuerep import DA, TM
 
 from isowatch.formats.outputs import PRIVATE_SCHEME, Provenance, patient_and_study
 
@@ -13,6 +14,7 @@ def encapsulate_review(
 ) -> Dataset:
     """In the study of `source`."""
     patient = patient_and_study(source)
+    patient.SOPClassUID = uid.RTPlanStorage  # highdicom looks it up, and knows no Halcyon plan
     identity = provenance.identity("pdf", 9005, title.lower())
     equipment = identity.pop("contributing_equipment")
     document = hd.SOPClass(
@@ -25,7 +27,7 @@ def encapsulate_review(
     document.copy_patient_and_study_information(patient)
     document.ContributingEquipmentSequence = equipment
     document.ConversionType = "WSD"
-    document.ContentDate, document.ContentTime = f"{signed_at:%Y%m%d}", f"{signed_at:%H%M%S}"
+    document.ContentDate, document.ContentTime = DA(signed_at.date()), TM(signed_at.time())
     document.AcquisitionDateTime = f"{signed_at:%Y%m%d%H%M%S%z}"
     document.BurnedInAnnotation = "YES"  # the patient's name is on each page
     document.DocumentTitle = title

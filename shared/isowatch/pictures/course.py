@@ -51,10 +51,11 @@ def trends_of(fractions: Sequence[FractionLine]) -> tuple[Trend, ...]:
 
 
 @lru_cache(32)
-def draw_trends(trends: tuple[Trend, ...], form: Literal["png", "svg"], columns: int) -> bytes:
+def draw_trends(trends: tuple[Trend, ...], form: Literal["png", "svg"]) -> bytes:
     from matplotlib import dates
     from matplotlib.figure import Figure
 
+    columns = min(len(trends), 2)
     rows = -(-len(trends) // columns)
     width, height = _PANEL_INCHES[0] * columns, _PANEL_INCHES[1] * rows
     figure = Figure((width, height))
@@ -81,7 +82,7 @@ def draw_trends(trends: tuple[Trend, ...], form: Literal["png", "svg"], columns:
         span_mm = high_mm - low_mm
         axes.set_ylim(low_mm - 0.1 * span_mm, high_mm + 0.35 * span_mm)
         axes.set_xlim(first - 0.3, last + 0.3)
-        axes.set_xticks(np.arange(first, last + 0.5, np.ceil((last - first) / 6)))
+        axes.set_xticks(np.arange(first + 0.5, last, np.ceil((last - first) / 6)))
         axes.xaxis.set_major_formatter(dates.DateFormatter("%d %b"))  # type: ignore[no-untyped-call]
         axes.locator_params("y", nbins=5)
         axes.tick_params(labelsize=9)
@@ -90,5 +91,5 @@ def draw_trends(trends: tuple[Trend, ...], form: Literal["png", "svg"], columns:
         if flagged.any() or len(trend.curves) > 1:
             axes.legend(loc="upper left", ncols=4, fontsize=8, frameon=False, borderaxespad=0)
     picture = io.BytesIO()
-    figure.savefig(picture, format=form, dpi=130)
+    figure.savefig(picture, format=form, dpi=130, transparent=True)
     return picture.getvalue()

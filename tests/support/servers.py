@@ -57,7 +57,7 @@ def redis(port):
 
 
 class Orthanc:
-    def __init__(self, folder):
+    def __init__(self, folder, **more_settings):
         self.port, self.http_port = free_ports(2)
         self.destination = {
             "name": "pacs",
@@ -74,7 +74,7 @@ class Orthanc:
             "HttpPort": self.http_port,
             "DefaultEncoding": "Utf8",
         }
-        self._config.write_text(json.dumps(settings))
+        self._config.write_text(json.dumps(settings | more_settings))
 
     def running(self):
         environment = os.environ | {"TCP_NODELAY": "1"}
@@ -82,6 +82,12 @@ class Orthanc:
 
     def get(self, path):
         return http.get(f"http://127.0.0.1:{self.http_port}{path}", timeout=30)
+
+    def add(self, datasets):
+        for dataset in datasets:
+            dataset.save_as(file := BytesIO(), enforce_file_format=True)
+            url = f"http://127.0.0.1:{self.http_port}/instances"
+            http.post(url, file.getvalue(), timeout=30).raise_for_status()
 
     def datasets(self):
         return [
@@ -138,8 +144,9 @@ class Served:
         self.port, http_port = free_ports(2)
         self.url = f"http://127.0.0.1:{http_port}"
         self.data_dir, self.log, self._program = folder / "node", folder / "serve.log", program
-        ports = {"listener": {"port": self.port}, "dashboard": {"port": http_port}}
-        self.config = write_config(folder, data_dir="node", **ports, **settings)
+        for section, port in (("listener", self.port), ("dashboard", http_port)):
+            settings[section] = {"port": port} | settings.get(section, {})
+        self.config = write_config(folder, data_dir="node", **settings)
         self.process = self._token = None
 
     def command(self, *arguments, **options):

@@ -5,11 +5,15 @@ from isowatch_services.core.jobs import EXCHANGE_QUEUE, Lease
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import Job
 from isowatch_services.core.worker import Work, run_worker
+from isowatch_services.exchange.commitment import report_commitment
 from isowatch_services.exchange.delivery import deliver
+from isowatch_services.exchange.pull.job import pull_on_schedule
 
 # By the first word of a job's key. A delivery's task cannot tell: it is any name that a user chose.
 WORK: dict[str, Work] = {
+    "commit": report_commitment,
     "deliver": deliver,
+    "pull": pull_on_schedule,
 }
 
 

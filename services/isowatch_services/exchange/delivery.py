@@ -1,8 +1,8 @@
 """Sending one destination what waits for it, oldest first."""
 
 import logging
+import time
 
-from pynetdicom.association import Association
 from sqlalchemy import ColumnElement, func, select, update
 
 from isowatch.errors import InputError
@@ -11,7 +11,8 @@ from isowatch_services.core import jobs
 from isowatch_services.core.deliveries import SCAN
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import Delivery, Job, JobState, Result, Series, now
-from isowatch_services.exchange.sender import RefusedError, associate, send
+from isowatch_services.exchange.sender import RefusedError, Send, storing
+from isowatch_services.exchange.stow import posting
 
 BATCH = 1000  # a scan goes in one association; then other destinations get their turn
 FIRST_RETRY_S = 5
@@ -24,6 +25,7 @@ def deliver(node: Node, lease: jobs.Lease) -> None:
     destination = next((d for d in node.settings.destinations if d.name == lease.task), None)
     if destination is None:
         raise InputError(f"The config no longer has the destination {lease.task!r}.")
+    stop_at_s = time.monotonic() + node.settings.work.time_limit_s / 2
     unsent = Delivery.destination == destination.name, Delivery.sent_at.is_(None)
     with node.database.read() as db:
         due = db.scalars(
@@ -34,9 +36,15 @@ def deliver(node: Node, lease: jobs.Lease) -> None:
         ).all()
     kinds = {delivery: _kind_of(node, delivery) for delivery in due}
     if sendable := {delivery: kind for delivery, kind in kinds.items() if kind}:
-        with associate(destination, node.settings.listener.ae_title, sendable.values()) as peer:
+        with (
+            posting(node.settings, destination)
+            if destination.url
+            else storing(node.settings, destination.peer, sendable.values())
+        ) as send:
             for delivery in sendable:
-                _send(node, peer, delivery)
+                _send(node, send, delivery)
+                if time.monotonic() > stop_at_s:
+                    break
     with node.database.write() as db:
         next_due_at = db.scalar(select(func.min(Delivery.due_at)).where(*unsent))
         pause_s = 0 if due else 5  # what is left waits for an analysis or a sender
@@ -63,9 +71,9 @@ def _kind_of(node: Node, delivery: Delivery) -> tuple[str, str] | None:
     return dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID
 
 
-def _send(node: Node, peer: Association, delivery: Delivery) -> None:
+def _send(node: Node, send: Send, delivery: Delivery) -> None:
     try:
-        send(peer, read_dicom(node.store.path(delivery.digest)))
+        send(read_dicom(node.store.path(delivery.digest)))
     except RefusedError as refusal:
         _put_off(node, delivery, str(refusal))
     except ConnectionError as error:

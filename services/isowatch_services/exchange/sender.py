@@ -1,19 +1,20 @@
 """C-STORE to a peer."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
-from pydicom import Dataset, uid
+from pydicom import Dataset
 from pynetdicom import build_context
 from pynetdicom.association import Association
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
-from isowatch_services.core.network import NO_DELAY, application_entity
-from isowatch_services.core.settings import Peer
+from isowatch_services.core.network import PLAIN_SYNTAXES
+from isowatch_services.core.settings import Peer, Settings
+from isowatch_services.exchange.associations import open_association, released
 
-CONNECT_TIMEOUT_S = 5
-ANSWER_TIMEOUT_S = 30
-_PLAIN_SYNTAXES: list[str] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
+# Raises RefusedError for this object, or ConnectionError for every object.
+Send = Callable[[Dataset], None]
 
 
 class RefusedError(Exception):
@@ -21,36 +22,18 @@ class RefusedError(Exception):
 
 
 @contextmanager
-def associate(
-    peer: Peer, own_title: str, kinds: Iterable[tuple[str, str]]
-) -> Iterator[Association]:
+def storing(
+    settings: Settings, peer: Peer, kinds: Iterable[tuple[str, str]], own_title: str | None = None
+) -> Iterator[Send]:
     """`kinds` are pairs of SOP class and transfer syntax. Raises ConnectionError."""
-    entity = application_entity(own_title)
-    entity.connection_timeout = entity.acse_timeout = CONNECT_TIMEOUT_S
-    entity.dimse_timeout = entity.network_timeout = ANSWER_TIMEOUT_S
     kinds = set(kinds)
     contexts = [build_context(sop_class, syntax) for sop_class, syntax in sorted(kinds)]
-    contexts += [build_context(c, _PLAIN_SYNTAXES) for c in sorted({c for c, _ in kinds})]
-    address = f"{peer.name} ({peer.ae_title} at {peer.host}:{peer.port})"
-    try:
-        association = entity.associate(
-            peer.host, peer.port, contexts, peer.ae_title, evt_handlers=[NO_DELAY]
-        )
-    except (OSError, UnicodeError) as error:
-        raise ConnectionError(f"{address} cannot be found: {error}.") from error
-    if association.is_rejected:
-        raise ConnectionRefusedError(
-            f"{address} rejects the caller {own_title}. Check both AE titles."
-        )
-    if not (association.is_established or association.rejected_contexts):
-        raise ConnectionError(f"{address} does not answer.")
-    try:
-        yield association
-    finally:
-        association.release()
+    contexts += [build_context(c, PLAIN_SYNTAXES) for c in sorted({c for c, _ in kinds})]
+    with released(open_association(settings, peer, contexts, own_title=own_title)) as association:
+        yield partial(_send, association)
 
 
-def send(association: Association, dataset: Dataset) -> None:
+def _send(association: Association, dataset: Dataset) -> None:
     syntax = dataset.file_meta.TransferSyntaxUID
     accepted = [
         context.transfer_syntax[0]
@@ -73,3 +56,11 @@ def send(association: Association, dataset: Dataset) -> None:
         raise ConnectionError(f"The destination is out of resources (status {answer.Status:04X}).")
     if code_to_category(answer.Status) not in (STATUS_SUCCESS, STATUS_WARNING):
         raise RefusedError(f"It answered with status {answer.Status:04X}.")
+
+
+send = _send
+
+
+def associate(peer, own_title, kinds):  # type: ignore[no-untyped-def]
+    contexts = [build_context(*kind) for kind in set(kinds)]
+    return released(open_association(Settings(listener={"ae_title": own_title}), peer, contexts))

@@ -1,14 +1,13 @@
 """Handlers that spare each slice pynetdicom's pauses.
 
-Its two threads poll each other and the socket once a millisecond, and read 4 KiB at a time. These
-make them wait for the very thing that comes next. Without them all works, only slower.
+Its two threads poll each other and the socket once a millisecond. These make them wait for the very
+thing that comes next. Without them all works, only slower.
 """
 
-import socket
 from contextlib import suppress
-from functools import partial
 from queue import Queue
 from select import POLLIN, poll
+from ssl import SSLSocket
 from typing import Any
 
 from pynetdicom import evt
@@ -28,22 +27,16 @@ def _wait_for_answer_or_data(event: Event) -> None:
     if event.action == _RECEIVED_DATA and event.assoc.dimse.message is None:  # a whole request
         _wait_for_item(dul.to_provider_queue)
     elif event.action in (_SENT_DATA, _RECEIVED_DATA) and dul.to_provider_queue.empty():
+        connection = dul.socket and dul.socket.socket
+        if isinstance(connection, SSLSocket) and connection.pending():
+            return
         with suppress(TypeError, ValueError):  # closed meanwhile
             incoming = poll()
-            incoming.register(dul.socket and dul.socket.socket, POLLIN)  # type: ignore[arg-type]
+            incoming.register(connection, POLLIN)  # type: ignore[arg-type]
             incoming.poll(_WAIT_MS)
 
 
-def _read(connection: socket.socket, count: int) -> bytearray:
-    received = bytearray()
-    while len(received) < count and (part := connection.recv(min(count - len(received), 2**17))):
-        received += part
-    return received
-
-
 def _replace_polling(event: Event) -> None:
-    transport: Any = event.assoc.dul.socket
-    transport.recv = partial(_read, transport.socket)
     messages: Any = event.assoc.dimse
     get_message = messages.get_msg
 

@@ -1,125 +1,119 @@
-"""C-ECHO and C-STORE."""
+"""The DICOM ports: who may call, and what they are offered."""
 
 import logging
-import tempfile
-from collections import defaultdict
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
-from ipaddress import IPv6Address, ip_address
-from weakref import WeakKeyDictionary
+import ssl
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from socketserver import BaseServer
+from typing import Any
 
-from pynetdicom import _config, evt
-from pynetdicom.association import Association
+from pynetdicom import AE, evt
 from pynetdicom.events import Event
-from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
-from sqlalchemy.exc import SQLAlchemyError
+from pynetdicom.sop_class import (  # type: ignore[attr-defined]
+    StorageCommitmentPushModel,
+    Verification,
+)
+from pynetdicom.transport import ThreadedAssociationServer
 
 from isowatch.errors import InputError
-from isowatch.formats.header import Header, Role
-from isowatch.formats.inventory import looks_whole
-from isowatch_services.core import jobs
-from isowatch_services.core.intake import mark_transfer, take_in
-from isowatch_services.core.network import NO_DELAY, application_entity
+from isowatch_services.core.callers import find_caller
+from isowatch_services.core.network import PLAIN_SYNTAXES, TUNED, application_entity, tls_context
 from isowatch_services.core.node import Node
-from isowatch_services.core.settings import Caller
+from isowatch_services.core.receiving import Receiver, receiving
 from isowatch_services.listener import latency
+from isowatch_services.listener.commitment import Committer
 
-STORED = 0x0000
-OUT_OF_RESOURCES = 0xA700  # the one failure that senders retry
+REQUEST_TIMEOUT_S = 10  # for the TLS handshake, and again for the association request
+IDLE_TIMEOUT_S = 300
 _UNKNOWN_CALLER = (0x01, 0x01, 0x03)  # permanent, by the service user, calling AE title
 
 log = logging.getLogger(__name__)
 
 
+class PortTakenError(InputError):
+    """Another program has the port, or this machine lacks the address."""
+
+
+class _Server(ThreadedAssociationServer):
+    request_queue_size = 128  # a burst of callers gets an answer, not a silent wait
+    tls: ssl.SSLContext | None = None
+
+    def finish_request(self, request: Any, client_address: Any) -> None:
+        """pynetdicom shakes hands in the accepting thread, where one slow caller stops all."""
+        if self.tls:
+            request.settimeout(REQUEST_TIMEOUT_S)
+            try:
+                request = self.tls.wrap_socket(request, server_side=True)
+            except OSError as error:
+                log.warning("TLS with %s failed: %s", client_address[0], error)
+                return
+        super().finish_request(request, client_address)
+
+
 @contextmanager
 def listening(node: Node) -> Iterator[None]:
-    # Any storage class in any syntax: a refused private plan can cost the slices behind it.
-    _config.UNRESTRICTED_STORAGE_SERVICE = True
-    tempfile.tempdir = str(node.store.incoming)  # pynetdicom's files, for the store to link to
-
     settings = node.settings.listener
     entity = application_entity(settings.ae_title)
     entity.maximum_associations = settings.max_associations
     entity.require_calling_aet = [caller.ae_title for caller in settings.callers]
-    entity.network_timeout = 300
+    entity.acse_timeout, entity.network_timeout = REQUEST_TIMEOUT_S, IDLE_TIMEOUT_S
     entity.add_supported_context(Verification)
-    receiver = Receiver(node)
-    handlers = [
-        NO_DELAY,
-        *latency.HANDLERS,
-        (evt.EVT_REQUESTED, receiver.admit),
-        (evt.EVT_C_STORE, receiver.store),
-        (evt.EVT_RELEASED, receiver.start_work),
-    ]
+    entity.add_supported_context(StorageCommitmentPushModel, PLAIN_SYNTAXES)
+    ports: dict[int, ssl.SSLContext | None] = {} if settings.tls_only else {settings.port: None}
+    if settings.tls_port:
+        ports[settings.tls_port] = tls_context(node.settings.tls, is_server=True)
+    with receiving(node) as receiver, ExitStack() as servers:
+        handlers = [
+            TUNED,
+            *latency.HANDLERS,
+            *receiver.handlers,
+            *Committer(node).handlers,
+            (evt.EVT_REQUESTED, _admit, [node, receiver]),
+            (evt.EVT_REJECTED, _log_overload),
+            (evt.EVT_RELEASED, lambda event: receiver.start_work(event.assoc)),
+        ]
+        servers.callback(entity.shutdown)
+        for port, tls in ports.items():
+            servers.enter_context(_serving(entity, (settings.host, port), tls, handlers))
+        yield
+
+
+@contextmanager
+def _serving(
+    entity: AE, address: tuple[str, int], tls: ssl.SSLContext | None, handlers: list[Any]
+) -> Iterator[None]:
+    where = "{}:{}".format(*address)
     try:
-        entity.start_server((settings.host, settings.port), block=False, evt_handlers=handlers)  # type: ignore[arg-type]
+        server = entity.make_server(address, evt_handlers=handlers, server_class=_Server)
     except OSError as error:
-        raise InputError(
-            f"The listener cannot use {settings.host}:{settings.port}: {error}"
-        ) from error
-    log.info("Listening as %s on %s:%d.", settings.ae_title, settings.host, settings.port)
+        raise PortTakenError(f"The listener cannot use {where}: {error}") from error
+    assert isinstance(server, _Server)
+    server.tls = tls
+    threading.Thread(target=server.serve_forever, args=[0.2], daemon=True).start()
+    log.info("Listening as %s on %s%s.", entity.ae_title, where, " with TLS" if tls else "")
     try:
         yield
     finally:
-        entity.shutdown()
+        BaseServer.shutdown(server)  # pynetdicom's own is for the servers that it started
+        server.server_close()
 
 
-class Receiver:
-    def __init__(self, node: Node) -> None:
-        self._node = node
-        self._carried: WeakKeyDictionary[Association, dict[int, list[Header]]] = WeakKeyDictionary()
-
-    def admit(self, event: Event) -> None:
-        requestor = event.assoc.requestor
-        title = requestor.primitive.calling_ae_title  # type: ignore[union-attr]
-        callers = self._node.settings.listener.callers
-        # The settings allow an empty list on loopback alone.
-        if callers and not is_listed(callers, title, requestor.address):
-            log.warning("Refused %r at %s: it is not a listed caller.", title, requestor.address)
-            event.assoc.acse.send_reject(*_UNKNOWN_CALLER)
-            event.assoc.kill()
-        self._receive_to_disk_if_there_is_room()
-
-    def _receive_to_disk_if_there_is_room(self) -> None:
-        """On a full disk pynetdicom's own write would end the association before we can answer."""
-        _config.STORE_RECV_CHUNKED_DATASET = self._node.store.has_room()
-
-    def store(self, event: Event) -> int:
-        self._receive_to_disk_if_there_is_room()
-        if not event.dataset_path:
-            log.error("An object is refused: the disk is full.")
-            return OUT_OF_RESOURCES
-        carried = self._carried.setdefault(event.assoc, defaultdict(list))
-        try:
-            receipt = take_in(self._node, event.dataset_path, event.assoc.requestor.ae_title)
-            if receipt.series_id not in carried and receipt.header.role is Role.CBCT:
-                mark_transfer(self._node, [receipt.series_id], unfinished=True)
-        except OSError as error:
-            log.error("An object cannot be stored: %s", error)
-            return OUT_OF_RESOURCES
-        except SQLAlchemyError as error:
-            log.error("An object cannot be indexed: %s", type(error).__name__)
-            return OUT_OF_RESOURCES
-        except Exception:
-            log.exception("An object cannot be taken in.")  # pynetdicom's own log is off
-            raise
-        carried[receipt.series_id].append(receipt.header)
-        return STORED
-
-    def start_work(self, event: Event) -> None:
-        carried = self._carried.pop(event.assoc, {})
-        mark_transfer(self._node, carried, unfinished=False)
-        whole = [series_id for series_id, headers in carried.items() if looks_whole(headers)]
-        for series_id in whole:
-            jobs.start_now(self._node, series_id)
-        if whole:
-            jobs.publish_due(self._node)
-            count = sum(map(len, carried.values()))
-            log.info("Stored %d objects from %r.", count, event.assoc.requestor.ae_title)
+def _admit(event: Event, node: Node, receiver: Receiver) -> None:
+    receiver.write_to_disk_if_there_is_room()
+    requestor, callers = event.assoc.requestor, node.settings.listener.callers
+    if not callers:  # the settings allow that on loopback alone
+        return
+    title = requestor.primitive.calling_ae_title  # type: ignore[union-attr]
+    caller = find_caller(callers, title, requestor.address)
+    is_encrypted = isinstance(event.assoc.dul.socket.socket, ssl.SSLSocket)  # type: ignore[union-attr]
+    if caller is None or (caller.tls and not is_encrypted):
+        cause = "it must use TLS" if caller else "it is not a listed caller"
+        log.warning("Refused %r at %s: %s.", title, requestor.address, cause)
+        event.assoc.acse.send_reject(*_UNKNOWN_CALLER)
+        event.assoc.kill()
 
 
-def is_listed(callers: Sequence[Caller], title: str, address: str) -> bool:
-    host = ip_address(address)
-    if isinstance(host, IPv6Address):
-        host = host.ipv4_mapped or host
-    return any(c.ae_title == title.strip() and (not c.host or host in c.host) for c in callers)
+def _log_overload(event: Event) -> None:
+    """Unknown callers never get as far as pynetdicom's own rejection."""
+    log.warning("Refused %r: listener.max_associations is reached.", event.assoc.requestor.ae_title)

@@ -153,7 +153,3 @@ class Source(Peer):
     @property
     def is_scheduled(self) -> bool:
         return bool(self.every_minutes or self.at)
-
-
-class Rule(Section):
-    """Which analyses run, and where their results go."""

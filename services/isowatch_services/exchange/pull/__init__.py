@@ -1,0 +1,1 @@
+"""Fetching treatment days from a query/retrieve source."""

@@ -54,8 +54,7 @@ def upgrade() -> None:
         "measurements",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("fingerprint", sa.Text(), nullable=False),
-        sa.Column("values", sa.JSON(), nullable=False),
-        sa.Column("picture_digests", sa.JSON(), nullable=False),
+        sa.Column("found", sa.JSON(), nullable=False),
         sa.PrimaryKeyConstraint("id", name=op.f("pk_measurements")),
         sa.UniqueConstraint("fingerprint", name=op.f("uq_measurements_fingerprint")),
     )

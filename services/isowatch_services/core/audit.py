@@ -1,18 +1,30 @@
-"""Who did what. An event commits with the change that it records."""
+"""Who did what. An entry commits, sealed, with the change that it records."""
 
 import getpass
+from datetime import timedelta
 
+from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from isowatch_services.core.tables import AuditEvent
+from isowatch_services.core import chain
+from isowatch_services.core.tables import AuditEvent, now
+
+FRESH_FOR = timedelta(minutes=10)
 
 
 def record(db: Session, actor: str, action: str, /, **details: object) -> None:
-    db.add(AuditEvent(actor=actor, action=action, details=details))
+    """A detail `patient_id`, `chart`, `fraction` or `series` files it under that patient."""
+    chain.append(db, actor, action, details)
 
 
 def is_fresh(db: Session, actor: str, action: str, patient_id: str | None) -> bool:
-    return False
+    """Whether the last minutes hold this actor with this patient, or else with this action."""
+    recent = select(AuditEvent.id).filter_by(actor=actor).where(AuditEvent.at > now() - FRESH_FOR)
+    if patient_id is None:
+        recent = recent.filter_by(action=action)
+    else:
+        recent = recent.filter_by(patient_id=chain.storable(patient_id.strip()))
+    return db.scalar(recent.limit(1)) is not None
 
 
 def operator() -> str:

@@ -24,6 +24,7 @@ PUBLIC = ("anyone",)
 READERS = ROLES
 REVIEWERS = ("reviewer", "admin")
 AUDITORS = ("auditor", "admin")
+STAFF = ("reviewer", "auditor", "admin")
 ADMINS = ("admin",)
 
 POLL_HEADER = "X-Background"

@@ -1,105 +1,237 @@
-"""The HTTP API."""
+"""The API's results and fractions."""
 
-from typing import Any
+from collections.abc import Sequence
+from datetime import date
+from typing import Annotated, Any
 
-from flask import Blueprint, g, request, url_for
-from flask.typing import ResponseReturnValue
-from pydantic import Field
+from flask import abort, current_app
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from sqlalchemy import select
-from sqlalchemy.orm import joinedload, selectinload
-from werkzeug.datastructures import WWWAuthenticate
-from werkzeug.exceptions import BadRequest, Unauthorized
+from sqlalchemy.orm import Session, joinedload, selectinload
 
-from isowatch.errors import InputError
-from isowatch.formats.toml_files import Section, validated
+from isowatch.checks.verdict import Verdict
+from isowatch.formats.toml_files import Section
 from isowatch.keys import key_of
-from isowatch_services.core import accounts, audit
+from isowatch_services.core import tallies
+from isowatch_services.core.audit_search import Period, RowId, Words, as_name, same
 from isowatch_services.core.reviews import standing_review
-from isowatch_services.core.tables import Result, Series
-from isowatch_services.dashboard.access import READERS, REVIEWERS, allow
-from isowatch_services.dashboard.context import node
-from isowatch_services.dashboard.uploads import upload_delivery
+from isowatch_services.core.standing import OPEN_JOB_STATES, ReviewState, is_pending
+from isowatch_services.core.tables import Chart, Fraction, FractionSeries, Job, Result, Review
+from isowatch_services.dashboard.access import READERS, allow, saw
+from isowatch_services.dashboard.context import ROW_ID, node
+from isowatch_services.dashboard.openapi import api_blueprint, described, description, page_of
 
-blueprint = Blueprint("api", __name__, url_prefix="/api/v1")
-blueprint.post("/prompt-gamma")(allow(REVIEWERS)(upload_delivery))
+blueprint = api_blueprint("api")
 
 
 class ResultQuery(Section):
     """An unknown parameter is refused: ignored, it would answer with other patients' results."""
 
-    patient_id: str | None = None
+    patient_id: Words | None = None
     kind: str | None = Field(None, pattern=r"^\w*$")
-    superseded: bool = False
-    before: int | None = Field(None, ge=1, lt=2**31)
+    superseded: bool = Field(False, description="Results that a rerun has replaced, too.")
+    before: RowId | None = None
     limit: int = Field(1000, ge=1, le=10_000)
 
 
-@blueprint.before_request
-def require_token() -> None:
-    given = request.authorization
-    with node.database.read() as db:
-        user = given and given.type == "bearer" and accounts.token_holder(db, given.token or "")
-        if not user:
-            raise Unauthorized(
-                "Send a token from `isowatch user token` as `Authorization: Bearer TOKEN`.",
-                www_authenticate=WWWAuthenticate("bearer"),
-            )
-        g.name, g.role = user.name, user.role
+class FractionQuery(Period):
+    patient_id: Words | None = None
+    machine: Words | None = None
+    verdict: Annotated[Verdict, BeforeValidator(as_name)] | None = None
+    review_state: Annotated[ReviewState, BeforeValidator(as_name)] | None = None
+    before: RowId | None = None
+    limit: int = Field(100, ge=1, le=1000)
 
 
-@blueprint.errorhandler(InputError)
-def refuse(error: InputError) -> ResponseReturnValue:
-    return {"error": str(error)}, BadRequest.code
+class ReviewAnswer(BaseModel):
+    reviewer: str
+    signed_at: str
+    decision: str
+    viewed: bool
+    owner: str | None
+    corrected_region: str | None
+    comment: str
+
+
+class ResultAnswer(BaseModel):
+    """With the further keys of its kind."""
+
+    model_config = ConfigDict(extra="allow")
+
+    id: int
+    kind: str
+    status: str | None = None
+    patient_id: str | None = None
+    issuer: str | None
+    series_uid: str | None = None
+    fraction: int | None
+    created_at: str
+    inputs: list[str]
+    supersedes: int | None
+    superseded: bool
+    rerun_pending: bool
+    transfer_unfinished: bool
+    review: ReviewAnswer | None
+
+
+class ResultPage(BaseModel):
+    results: list[ResultAnswer]
+    next: str | None
+
+
+class FractionAnswer(BaseModel):
+    id: int
+    fraction_id: str
+    patient_id: str | None
+    issuer: str | None
+    course: int | None
+    plan_uid: str
+    plan_label: str
+    number: int | None
+    at: str
+    day: date
+    machine: str
+    region: str | None
+    is_clinical: bool
+    is_treated: bool
+    is_imaged: bool
+    verdict: Verdict | None
+    reason: str
+    review_state: ReviewState
+    pending: bool = Field(description="Work is open that may change the verdict.")
+
+
+class FractionPage(BaseModel):
+    fractions: list[FractionAnswer]
+    next: str | None
+
+
+class WholeFraction(FractionAnswer):
+    details: dict[str, Any]
+    results: list[ResultAnswer]
+
+
+@blueprint.get("/openapi.json")
+@allow(READERS)
+@described()
+def openapi() -> dict[str, Any]:
+    """This description."""
+    return description(current_app)
 
 
 @blueprint.get("/results")
 @allow(READERS)
-def results() -> ResponseReturnValue:
-    asked = validated(ResultQuery, request.args.to_dict(), "The query")
-    query = select(Result).join(Series).order_by(Result.id.desc()).limit(asked.limit + 1)
-    if asked.patient_id is not None:
-        query = query.where(Series.patient_key == key_of(asked.patient_id.strip()))
-    if asked.kind is not None:
-        query = query.where(Result.kind == asked.kind.lower())
-    if not asked.superseded:
-        query = query.where(Result.superseded_at.is_(None))
-    if asked.before:
-        query = query.where(Result.id < asked.before)
-    series = joinedload(Result.series)
-    query = query.options(
-        series.selectinload(Series.jobs),
-        series.selectinload(Series.results).selectinload(Result.reviews),
-        selectinload(Result.reviews),
-    )
+@described(ResultPage)
+def results(query: ResultQuery) -> dict[str, Any]:
+    """Results of analyses and checks, newest first."""
+    chosen = select(Result.id).order_by(Result.id.desc())
+    if query.kind is not None:
+        # With a patient, as an expression: SQLite would else take the far wider index of kinds.
+        kind = Result.kind if query.patient_id is None else Result.kind + ""
+        chosen = chosen.where(kind == query.kind.lower())
+    if not query.superseded:
+        chosen = chosen.where(Result.superseded_at.is_(None))
+    if query.before:
+        chosen = chosen.where(Result.id < query.before)
+    if query.patient_id is None:
+        chosen = chosen.limit(query.limit + 1)
+    else:
+        tallies.prepare(node)
+        chosen = chosen.where(Result.patient_key == key_of(query.patient_id))
     with node.database.read() as db:
-        found = db.scalars(query).all()
-        page = [_as_json(result) for result in found[: asked.limit]]
-    with node.database.write() as db:
-        audit.record(db, g.name, "results queried", **asked.model_dump(exclude_defaults=True))
-    following = None
-    if len(found) > asked.limit:
-        arguments = asked.model_dump(exclude_defaults=True) | {"before": page[-1]["id"]}
-        following = url_for(".results", **arguments)
-    return {"results": page, "next": following}
+        rows = _results(db, db.scalars(chosen).all()[: query.limit + 1])
+    saw("results queried", **query.model_dump(exclude_defaults=True))
+    return page_of("results", rows, query.limit)
 
 
-def _as_json(result: Result) -> dict[str, Any]:
-    review = standing_review(result)
-    return {
-        "id": result.id,
-        **result.body,
-        "issuer": result.series.header.issuer or None,
-        "created_at": result.created_at.isoformat(),
-        "inputs": result.inputs,
-        "supersedes": result.predecessor_id,
-        "superseded": result.superseded_at is not None,
-        "rerun_pending": any(job.is_open for job in result.series.jobs),
-        "transfer_unfinished": result.series.unfinished,
-        "review": review
-        and {
-            "reviewer": review.reviewer,
-            "signed_at": review.signed_at.isoformat(),
-            "corrected_region": review.corrected_region,
-            "comment": review.comment,
-        },
+@blueprint.get("/fractions")
+@allow(READERS)
+@described(FractionPage)
+def fractions(query: FractionQuery) -> dict[str, Any]:
+    """Fractions and how they stand, the last assembled first."""
+    chosen = select(Fraction, is_pending()).filter_by(withdrawn_at=None)
+    exact = query.model_dump(include={"verdict", "review_state"}, exclude_none=True)
+    chosen = chosen.filter_by(**exact).where(*query.days(Fraction.day))
+    if query.patient_id is not None:
+        charts = select(Chart.id).filter_by(patient_key=key_of(query.patient_id))
+        chosen = chosen.where(Fraction.chart_id.in_(charts))
+    if query.machine is not None:
+        chosen = chosen.where(same(Fraction.machine, query.machine))
+    if query.before:
+        chosen = chosen.where(Fraction.id < query.before)
+    chosen = chosen.order_by(Fraction.id.desc()).limit(query.limit + 1)
+    with node.database.read() as db:
+        rows = [_fraction(*row) for row in db.execute(chosen.options(selectinload(Fraction.chart)))]
+    saw("fractions queried", **query.asked())
+    return page_of("fractions", rows, query.limit)
+
+
+@blueprint.get(f"/fractions/<{ROW_ID}:fraction_id>")
+@allow(READERS)
+@described(WholeFraction)
+def fraction(fraction_id: int) -> dict[str, Any]:
+    """One fraction, with its current checks and the results of its series."""
+    chosen = select(Fraction, is_pending()).filter_by(id=fraction_id, withdrawn_at=None)
+    members = select(FractionSeries.series_id).filter_by(fraction_id=fraction_id)
+    current = select(Result.id).filter_by(superseded_at=None)
+    with node.database.read() as db:
+        found, pending = db.execute(chosen).first() or abort(404, "There is no such fraction.")
+        ids = {
+            *db.scalars(current.filter_by(fraction_id=fraction_id)),
+            *db.scalars(current.where(Result.series_id.in_(members))),
+        }
+        answer = _fraction(found, pending)
+        answer |= {"details": found.details, "results": _results(db, list(ids))}
+    saw("fraction viewed", answer["patient_id"], fraction=fraction_id)
+    return answer
+
+
+def _fraction(fraction: Fraction, pending: bool) -> dict[str, Any]:
+    chart = fraction.chart
+    named = {name: getattr(fraction, name, None) for name in FractionAnswer.model_fields}
+    return named | {
+        "fraction_id": fraction.name,
+        "patient_id": chart and chart.patient_id,
+        "issuer": (chart and chart.issuer) or None,
+        "course": fraction.course_id,
+        "at": fraction.at.isoformat(),
+        "day": fraction.day.isoformat(),
+        "pending": bool(pending),
     }
+
+
+def _results(db: Session, ids: Sequence[int]) -> list[dict[str, Any]]:
+    query = select(Result).where(Result.id.in_(ids)).order_by(Result.id.desc())
+    found = db.scalars(query.options(joinedload(Result.series), selectinload(Result.reviews))).all()
+    subjects = select(Fraction.id, Chart.issuer, is_pending()).outerjoin(Chart)
+    subjects = subjects.where(Fraction.id.in_({result.fraction_id or 0 for result in found}))
+    fractions = {id_: (issuer, pending) for id_, issuer, pending in db.execute(subjects)}
+    busy = set(db.scalars(select(Job.series_id).where(Job.state.in_(OPEN_JOB_STATES)))) - {None}
+    rows = []
+    for result in found:
+        series, (issuer, pending) = result.series, fractions.get(result.fraction_id, ("", False))
+        review = (
+            standing_review(result) if result.predecessor_id else (result.reviews or [None])[-1]
+        )
+        rows.append(
+            {
+                "id": result.id,
+                "kind": result.kind,
+                **result.body,
+                "issuer": (series.header.issuer if series else issuer) or None,
+                "fraction": result.fraction_id,
+                "created_at": result.created_at.isoformat(),
+                "inputs": result.inputs,
+                "supersedes": result.predecessor_id,
+                "superseded": result.superseded_at is not None,
+                "rerun_pending": result.series_id in busy or bool(pending),
+                "transfer_unfinished": bool(series and series.unfinished),
+                "review": review and _review(review),
+            }
+        )
+    return rows
+
+
+def _review(review: Review) -> dict[str, Any]:
+    named = {name: getattr(review, name) for name in ReviewAnswer.model_fields}
+    return named | {"signed_at": review.signed_at.isoformat()}

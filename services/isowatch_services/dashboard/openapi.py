@@ -1,16 +1,19 @@
 """What every route of the API shares: its description, its paging and its errors."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from functools import wraps
+from typing import Any, cast
 
 from flask import Blueprint, Flask, request, url_for
 from flask.typing import ResponseReturnValue
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel
 from spectree import Response, SecurityScheme, SpecTree
 from werkzeug.exceptions import BadRequest, HTTPException
 
 from isowatch import __version__
 from isowatch.errors import InputError
+from isowatch.formats.toml_files import validated
+from isowatch_services.dashboard.access import View
 
 PREFIX = "/api/v1"
 
@@ -19,19 +22,12 @@ class Error(BaseModel):
     error: str
 
 
-def _refuse_invalid(_request: object, _response: object, error: object, *_: object) -> None:
-    if isinstance(error, ValidationError):
-        faults = (f"{'.'.join(map(str, e['loc']))}: {e['msg']}" for e in error.errors())
-        raise InputError(f"The request is wrong. {'; '.join(faults)}.")
-
-
 _spec = SpecTree(
     "flask",
     title="isowatch",
     version=__version__,
     mode="strict",
     annotations=True,
-    before=_refuse_invalid,
     validation_error_status=400,
     validation_error_model=Error,
     naming_strategy=lambda model: model.__name__,
@@ -47,10 +43,34 @@ def api_blueprint(name: str) -> Blueprint:
     return blueprint
 
 
-def described(answer: type[BaseModel] | None = None, status: int = 200) -> Callable[..., Any]:
+def described(answer: type[BaseModel] | None = None, status: int = 200) -> Callable[[View], View]:
     """List a view by its docstring, and fill its argument `query` or `json` by its annotation."""
-    answers = {f"HTTP_{status}": answer, "HTTP_401": Error, "HTTP_403": Error}
-    return _spec.validate(resp=Response(**answers))
+    answers: dict[str, Any] = {f"HTTP_{status}": answer, "HTTP_401": Error, "HTTP_403": Error}
+
+    def decorate(view: View) -> View:
+        models = view.__annotations__
+
+        # SpecTree only describes: its own wrapper would read a stream whole to check it.
+        @wraps(_spec.validate(resp=Response(**answers))(view))
+        def checked(**arguments: Any) -> Any:
+            if "query" in models:
+                arguments["query"] = validated(models["query"], query_arguments(), "The query")
+            if "json" in models:
+                if not isinstance(body := request.get_json(force=True, silent=True), dict):
+                    raise InputError("Send a JSON object.")
+                arguments["json"] = validated(models["json"], body, "The body")
+            return view(**arguments)
+
+        return cast(View, checked)
+
+    return decorate
+
+
+def query_arguments() -> dict[str, str]:
+    for name, values in request.args.lists():
+        if len(values) > 1:
+            raise InputError(f"The query gives {name} more than once.")
+    return request.args.to_dict()
 
 
 def description(app: Flask) -> dict[str, Any]:

@@ -1,10 +1,12 @@
 """Prompt-gamma tables by API upload."""
 
+import math
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from flask import abort, g, request
+from flask import abort, request
 from flask.typing import ResponseReturnValue
+from pydantic import BaseModel
 from sqlalchemy import select
 
 from isowatch.errors import InputError
@@ -16,14 +18,36 @@ from isowatch.keys import key_of
 from isowatch_services.core import audit, jobs
 from isowatch_services.core.intake import take_in_dataset
 from isowatch_services.core.tables import Series
-from isowatch_services.dashboard.access import REVIEWERS as REVIEWING_ROLES
+from isowatch_services.dashboard.access import REVIEWERS, actor, allow
 from isowatch_services.dashboard.context import node
+from isowatch_services.dashboard.openapi import api_blueprint, described
+
+blueprint = api_blueprint("uploads")
 
 
+class Receipt(BaseModel):
+    delivery_uid: str
+    series_uid: str
+
+
+def limit_upload(most_bytes: float = math.inf) -> None:
+    """A body that states its length is refused unread, and another as it passes the limit."""
+    limit = int(min(most_bytes, node.settings.dashboard.max_upload_mb * 2**20))
+    if (request.content_length or 0) > limit:
+        abort(413, f"An upload may have {limit // 2**20:,} MB.")
+    request.max_content_length = limit
+
+
+@blueprint.post("/prompt-gamma")
+@allow(REVIEWERS)
+@described(Receipt, 202)
 def upload_delivery() -> ResponseReturnValue:
-    if g.role not in REVIEWING_ROLES:
-        abort(403, "An upload needs the reviewer or admin role.")
-    request.max_content_length = MAX_TABLE_BYTES
+    """Upload prompt-gamma tables.
+
+    Send a multipart form with the file `events`, for timing also `spots`, and fields that describe
+    the delivery. The status is 200 for one that is known already.
+    """
+    limit_upload(MAX_TABLE_BYTES)
     names = sorted(name for name, _ in request.files.items(multi=True))
     if names not in ([EVENTS], [EVENTS, SPOTS]):
         raise InputError("Send a multipart form with one file `events`, and for timing `spots`.")
@@ -39,11 +63,12 @@ def upload_delivery() -> ResponseReturnValue:
         with node.database.read() as db:
             is_new = db.scalar(known) is None
         if is_new:
-            jobs.start_now(node, take_in_dataset(node, dataset, f"upload by {g.name}").series_id)
+            jobs.start_now(node, take_in_dataset(node, dataset, f"upload by {actor()}").series_id)
     except OSError as error:
         abort(503, f"It cannot be stored now: {error.strerror}.")
     with node.database.write() as db:
-        audit.record(db, g.name, "delivery uploaded", delivery_uid=dataset.SOPInstanceUID)
+        about = {"delivery_uid": dataset.SOPInstanceUID, "patient_id": dataset.get("PatientID")}
+        audit.record(db, actor(), "delivery uploaded", **about)
     jobs.publish_due(node)
     receipt = {"delivery_uid": dataset.SOPInstanceUID, "series_uid": dataset.SeriesInstanceUID}
     return receipt, 202 if is_new else 200

@@ -7,12 +7,16 @@ from isowatch_services.core.tables import Job
 from isowatch_services.core.worker import Work, run_worker
 from isowatch_services.exchange.commitment import report_commitment
 from isowatch_services.exchange.delivery import deliver
+from isowatch_services.exchange.notices import notify
 from isowatch_services.exchange.pull.job import pull_on_schedule
+from isowatch_services.exchange.syslog import forward
 
 # By the first word of a job's key. A delivery's task cannot tell: it is any name that a user chose.
 WORK: dict[str, Work] = {
     "commit": report_commitment,
     "deliver": deliver,
+    "forward": forward,
+    "notify": notify,
     "pull": pull_on_schedule,
 }
 

@@ -129,14 +129,9 @@ class Audit(Section):
     syslog_host: Name | None = None
     syslog_port: Port | None = None
     syslog_transport: Annotated[Literal["tls", "tcp", "udp"], BeforeValidator(lower_case)] = "tls"
-    ca_file: Path | None = None
-    certificate: Path | None = None
-    key: Path | None = None
 
     @model_validator(mode="after")
     def _usable(self) -> Self:
-        if self.key and not self.certificate:
-            raise ValueError("key needs its certificate")
         if self.syslog_port and not self.syslog_host:
             raise ValueError("syslog_port needs syslog_host")
         return self

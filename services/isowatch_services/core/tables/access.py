@@ -73,7 +73,7 @@ class Notification(Row):
     channel: Mapped[str]
     fraction_id: Mapped[int | None] = mapped_column(ForeignKey("fractions.id"), index=True)
     series_id: Mapped[int | None] = mapped_column(ForeignKey("series.id"), index=True)
-    findings: Mapped[list[str]]  # each as "check" or "check: finding"
+    findings: Mapped[list[str]]  # each as "check:finding"
     due_at: Mapped[datetime]
     sent_at: Mapped[datetime | None] = mapped_column(index=True)
 

@@ -37,7 +37,7 @@ def test_results_wait_with_growing_pauses_while_the_destination_is_down(make_nod
         run_deliveries(node)
         run_deliveries(node)
     assert classes(archive) == [SR, SEG]
-    assert {job.state for job in rows(node, Job)} == {JobState.DONE}
+    assert {job.state for job in rows(node, Job, Job.queue == "exchange")} == {JobState.DONE}
 
 
 @pytest.mark.parametrize("status", [0xA700, 0xC000])

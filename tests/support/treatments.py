@@ -1,9 +1,12 @@
 """A course as a source holds it: UIDs, dates and references, and no anatomy."""
 
 from datetime import date, timedelta
+from io import BytesIO
 
 from pydicom import uid
 
+from isowatch_services.core.deliveries import queue
+from isowatch_services.core.tables import Delivery
 from tests.support.scans import dicom_object, item
 
 DAY = date(2027, 1, 4)
@@ -16,6 +19,16 @@ def uids(*groups):
 def reference_to(dataset, **more):
     class_uid, sop_uid = dataset.SOPClassUID, dataset.SOPInstanceUID
     return [item(ReferencedSOPClassUID=class_uid, ReferencedSOPInstanceUID=sop_uid, **more)]
+
+
+def queue_for(node, datasets):
+    """For the node's first destination, with no analysis to wait for."""
+    deliveries = []
+    for dataset in datasets:
+        dataset.save_as(file := BytesIO(), enforce_file_format=True)
+        deliveries.append(Delivery(digest=node.store.keep_bytes(file.getvalue()), document="sr"))
+    with node.database.write() as db:
+        queue(db, node.settings.destinations[0], deliveries)
 
 
 class Course:

@@ -1,6 +1,7 @@
 """The C-STOREs that a sender pushes to the listener, or that answer a C-GET."""
 
 import logging
+import os
 import tempfile
 from collections import defaultdict
 from collections.abc import Iterator
@@ -126,7 +127,6 @@ class Receiver:
                 item.presentation_data_value = fragment[:1]
 
     def _store(self, event: Event) -> int | Dataset:
-        self.write_to_disk_if_there_is_room()
         transfer = self._transfer(event.assoc)
         try:
             if transfer.refusal == TOO_LARGE:
@@ -136,6 +136,9 @@ class Receiver:
                 return _refuse(OUT_OF_RESOURCES, "The disk is full")
             return self._take_in(event, transfer)
         finally:
+            if transfer.refusal and event.dataset_path:
+                os.truncate(event.dataset_path, 0)  # its room must count for the next object
+            self.write_to_disk_if_there_is_room()
             if event.assoc.is_requestor and event.dataset_path:  # pynetdicom leaves a C-GET's
                 event.dataset_path.unlink(missing_ok=True)
 

@@ -12,11 +12,11 @@ from isowatch_services.core.settings.values import AeTitle, Name, lower_case
 AnalysisKind = Literal["region", "projection", "diaphragm", "compton", "pgt"]
 CheckKind = Literal[
     "alignment",
-    "site",
-    "identity",
-    "anatomy",
     "applied",
+    "identity",
+    "site",
     "shift",
+    "anatomy",
     "motion",
     "completeness",
     "range",

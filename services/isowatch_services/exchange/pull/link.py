@@ -118,15 +118,15 @@ class Link:
         if not outcomes:
             names = " or ".join(f"C-{method.upper()}" for method in self._methods)
             raise InputError(f"{self._source.label} does not offer Study Root {names}.")
-        outcome = next(iter(outcomes.values()))
-        if outcome.status == _UNKNOWN_DESTINATION:
+        tried = [outcome for outcome in outcomes.values() if outcome.status != _UNKNOWN_DESTINATION]
+        if not tried:
             listener = self._node.settings.listener
             raise InputError(
                 f"{self._source.label} does not know, or cannot reach, the move destination"
                 f" {listener.ae_title} (status A801). Register that title there, with this"
                 f" machine's address and port {listener.port}."
             )
-        return outcome
+        return tried[0]
 
     def _find(self, identifier: Dataset, limit: int) -> list[Dataset]:
         association = self._associated(self._methods[0])

@@ -1,4 +1,3 @@
-import subprocess
 from concurrent.futures import ThreadPoolExecutor
 from datetime import timedelta
 from threading import Barrier
@@ -6,17 +5,21 @@ from threading import Barrier
 import pytest
 from pydicom import uid
 from pypdf import PdfReader
+from sqlalchemy import update
 
 from isowatch.course import review_pdf
 from isowatch.errors import InputError
-from isowatch.formats.dicom import read_dicom
+from isowatch.formats.header import HALCYON_PLAN
 from isowatch_services.core.charts import request_chart
 from isowatch_services.core.course_summary import today
 from isowatch_services.core.reviews import OutdatedError
-from isowatch_services.core.tables import AuditEvent, Delivery
+from isowatch_services.core.tables import AuditEvent, Delivery, FractionSeries, Job, JobState
 from isowatch_services.core.tables.courses import ChartReview
 from tests.support.course_rows import MONDAY, CourseRows, weight_loss
-from tests.support.nodes import rows
+from tests.support.nodes import receive, rows, run_deliveries
+from tests.support.programs import dciodvfy_errors
+from tests.support.scans import dicom_object
+from tests.support.servers import Archive
 
 both_databases = pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
 
@@ -133,23 +136,26 @@ def test_a_qa_course_never_falls_due(node):
     assert course.due() == (None, None)
 
 
-def test_a_valid_encapsulated_pdf_goes_to_those_who_ask(make_node, program):
-    peer = {"host": "127.0.0.1", "port": 1, "ae_title": "PACS"}
-    node = make_node(destinations=[peer | {"name": "a", "send": ["pdf"]}, peer | {"name": "b"}])
-    course = CourseRows(node, name="Yamada^Tarou=山田^太郎")
-    course.treat(0)
+def test_a_valid_encapsulated_pdf_reaches_those_who_ask_in_the_plans_study(make_node):
+    archive, name = Archive(), "Yamada^Tarou=山田^太郎"
+    other = archive.destination | {"name": "other"}
+    node = make_node(destinations=[archive.destination | {"send": ["pdf"]}, other])
+    course = CourseRows(node, name=name)
+    fraction_id = course.treat(0)
+    plan = dicom_object(HALCYON_PLAN, SpecificCharacterSet="ISO_IR 192", PatientName=name)
+    [receipt] = receive(node, [plan])
+    with node.database.write() as db:
+        db.add(FractionSeries(fraction_id=fraction_id, series_id=receipt.series_id))
+        db.execute(update(Job).values(state=JobState.DONE))
 
     review = course.sign()
+    with archive.running([uid.EncapsulatedPDFStorage]):
+        run_deliveries(node)
 
-    [delivery] = rows(node, Delivery)
-    path = node.store.path(delivery.digest)
-    document = read_dicom(path)
-    assert (delivery.destination, document.SOPClassUID) == ("a", uid.EncapsulatedPDFStorage)
-    assert (document.PatientID, document.PatientName) == ("P1", "Yamada^Tarou=山田^太郎")
+    [document] = archive.received
+    assert (document.SOPClassUID, document.PatientName) == (uid.EncapsulatedPDFStorage, name)
+    assert document.StudyInstanceUID == plan.StudyInstanceUID
     pdf = document.EncapsulatedDocument[: document.EncapsulatedDocumentLength]
     assert pdf == node.store.path(review.pdf_digest).read_bytes()
-    report = subprocess.run(
-        [program("dciodvfy"), path], capture_output=True, errors="replace"
-    ).stderr
-    assert "EncapsulatedPDF" in report
-    assert "Error" not in report, report
+    assert [delivery.destination for delivery in rows(node, Delivery)] == ["pacs"]
+    assert dciodvfy_errors(node.store.path(review.dicom_digest)) == []

@@ -1,5 +1,6 @@
 import json
 from copy import deepcopy
+from datetime import datetime
 
 import numpy as np
 import pytest
@@ -8,6 +9,8 @@ from pydicom import uid
 
 from isowatch.errors import InputError
 from isowatch.formats.dicom import read_dicom
+from isowatch.formats.list_mode import Delivery as Description
+from isowatch.formats.list_mode import unwrap, wrap
 from isowatch_services.cli.main import main
 from isowatch_services.core import intake, patients, reassignment
 from isowatch_services.core.objects import series_files
@@ -135,6 +138,19 @@ def test_a_scan_is_analysed_under_its_patient_and_the_old_report_taken_back(make
     undo(node, change)
     run_analyses(node)
     assert [result.body["patient_id"] for result in current_results(node)] == ["A"]
+
+
+def test_a_prompt_gamma_table_without_an_id_finds_its_patient(node, tmp_path):
+    events = tmp_path / "events.csv"
+    events.write_text("field,spot,time_ns,energy_mev\nA,0,1.5,4.4\n")
+    table = wrap({"events": events}, Description(), "table", datetime(2025, 3, 3))
+    receive(node, [table, record("B", 8)])
+
+    correct(node, "", "B", table.SeriesInstanceUID)
+
+    assert files_of(node, "") == []
+    [copy] = [file for file in files_of(node, "B") if file.header.role == "pgt"]
+    assert unwrap(copy.path, tmp_path / "out")["events"].read_text() == events.read_text()
 
 
 def test_after_a_crash_each_series_is_in_one_chart_and_the_rest_follows(three, monkeypatch):

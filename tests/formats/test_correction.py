@@ -7,10 +7,10 @@ from isowatch.formats.dicom import read_dicom
 
 
 @pytest.mark.filterwarnings("ignore::UserWarning")
-@pytest.mark.parametrize("name", ["Right^Name", "山田^太郎"])
-def test_vendors_objects_change_in_nothing_but_their_patient(public_data, tmp_path, name):
+def test_vendors_objects_change_in_nothing_but_their_patient(public_data, tmp_path):
     originals = sorted((public_data / "vendor").rglob("*.dcm"))
     assert len(originals) > 10
+    name = "山田^太郎"  # so that all their text must be encoded anew
     values, at = {"PatientID": "RIGHT", "PatientName": name}, datetime.now(UTC)
 
     for original in originals:

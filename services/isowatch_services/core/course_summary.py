@@ -101,7 +101,7 @@ def _check_line(db: Session, check: Result) -> CheckLine:
         return replace(line, standing=f"escalated to {review.owner} by {review.reviewer}")
     if known := acknowledgements.covering(db, check):
         return replace(line, standing=f"acknowledged by {known.reviewer}", is_settled=True)
-    if review is None:
+    if review is None or review.decision == Decision.ACKNOWLEDGED:  # since withdrawn
         returned = acknowledgements.why_returned(db, check)
         return replace(line, standing=f"open. {returned}" if returned else "open")
     comment = f": {review.comment}" if review.comment else ""

@@ -12,12 +12,20 @@ from isowatch.course.due import next_review
 from isowatch.course.summary import FractionLine, Summary
 from isowatch.errors import InputError
 from isowatch.pictures.course import draw_trends, trends_of
-from isowatch_services.core import acknowledgements, patients, reassignment, standing
+from isowatch_services.core import acknowledgements, holds, patients, reassignment, standing
 from isowatch_services.core.course_summary import reviews_of, summarise, today
 from isowatch_services.core.database import lock
 from isowatch_services.core.tables import Chart, Course, Delivery, Fraction
 from isowatch_services.core.tables.courses import Acknowledgement
-from isowatch_services.dashboard.access import READERS, REVIEWERS, actor, allow, glimpsed, saw
+from isowatch_services.dashboard.access import (
+    READERS,
+    REVIEWERS,
+    actor,
+    allow,
+    glimpsed,
+    may_open,
+    saw,
+)
 from isowatch_services.dashboard.context import ROW_ID, node
 from isowatch_services.dashboard.lookup import found
 
@@ -73,6 +81,8 @@ def chart(chart_id: int) -> ResponseReturnValue:
             without_course=db.scalars(loose.order_by(Fraction.at.desc()).limit(MOST_SHOWN)).all(),
             reviews=sorted(reviews, key=lambda review: -review.id),
             deliveries=deliveries,
+            held=[course for course, _ in courses if holds.is_held(db, course)],
+            may_hold=may_open("audit.hold"),
             known=acknowledgements.of_chart(db, chart_id),
             changes=reassignment.of_chart(db, chart_id),
             merged=reassignment.merge_of(db, chart_id),

@@ -67,7 +67,7 @@ def simulate_cbct(
     aimed = isocentre_mm is not None
     isocentre_mm = isocentre_mm or source.pick_isocentre(rng, machine.length_mm, region)
 
-    scene_grid = _grid(machine, max(voxel_mm or 0, FINEST_SCENE_MM))
+    scene_grid = scan_grid(machine, max(voxel_mm or 0, FINEST_SCENE_MM))
     pose = Pose.draw(rng, scene_grid, isocentre_mm, reshape=vary_body)
     scene = _lay_down(source, pose)
     misses = InputError(
@@ -85,7 +85,7 @@ def simulate_cbct(
         artefacts.shade(scene, rng, machine)
         artefacts.add_streaks(scene, rng)
 
-    grid = _grid(machine, voxel_mm)
+    grid = scan_grid(machine, voxel_mm)
     density = scene.density if grid.shape == scene_grid.shape else grid.spread(scene.density)
     if not clean:
         artefacts.add_noise_and_rings(density, grid, rng)
@@ -112,7 +112,7 @@ def simulate_cbct(
     return SimulatedCbct(volume, spans, machine, isocentre_mm, position, landmark_z_mm)
 
 
-def _grid(machine: CbctGeometry, voxel_mm: float | None) -> Grid:
+def scan_grid(machine: CbctGeometry, voxel_mm: float | None) -> Grid:
     matrix, slices = machine.matrix, machine.slices
     if voxel_mm is not None:
         matrix = min(matrix, round(machine.diameter_mm / voxel_mm))

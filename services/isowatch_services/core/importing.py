@@ -1,6 +1,6 @@
 """A user's files, folders and zips into the node."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -10,7 +10,15 @@ from isowatch_services.core.intake import Receipt, take_in_copy
 from isowatch_services.core.node import Node
 
 
-def import_paths(node: Node, paths: Iterable[Path], sender: str) -> Iterator[Receipt | Skipped]:
+def import_paths(
+    node: Node, paths: Iterable[Path], sender: str, given: Mapping[str, object] | None = None
+) -> Iterator[Receipt | Skipped]:
+    """`given` describes XIM, HND and HIS files. Those that name no patient are left out."""
     with TemporaryDirectory(dir=node.store.incoming) as scratch:
-        for found in find_inputs(paths, Path(scratch)):
-            yield found if isinstance(found, Skipped) else take_in_copy(node, found.path, sender)
+        for found in find_inputs(paths, Path(scratch), given, needs_patient=True):
+            if isinstance(found, Skipped):
+                yield found
+                continue
+            yield take_in_copy(node, found.path, sender)
+            if found.path.is_relative_to(scratch):  # or a scan would take its room twice
+                found.path.unlink()

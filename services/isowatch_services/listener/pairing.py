@@ -1,7 +1,8 @@
-"""Keeping a watched table with its own description when file names are used again.
+"""Keeping a watched file with its own description when file names are used again.
 
 An exporter that overwrites `latest.events.csv` and `latest.events.toml` cannot replace both at
-once. In between, one patient's events lie beside another's description.
+once. In between, one patient's events lie beside another's description. The same holds for a
+folder of projections and its `patient.toml`.
 """
 
 from pathlib import Path
@@ -30,14 +31,15 @@ def table_identity(events: Path) -> str:
         return key_of(str(events), file.read(_OPENING_BYTES).hex())
 
 
-def mismatch(taken: Pairing, found: Pairing) -> str | None:
+def mismatch(taken: Pairing, found: Pairing, subject: str = "table") -> str | None:
+    """`subject` is the key of what the description describes."""
     if not taken.get("description"):
         return None
-    same_table = found["table"] == taken["table"]
-    if same_table and found["description"] != taken["description"]:
-        return "its description has changed, but the table is the one analysed before"
-    if not same_table and found["description"] == taken["description"]:
-        return "the table is new, but its description is that of the table before"
+    same = found[subject] == taken.get(subject)
+    if same and found["description"] != taken["description"]:
+        return f"its description has changed, but the {subject} is the one analysed before"
+    if not same and found["description"] == taken["description"]:
+        return f"the {subject} is new, but its description is that of the {subject} before"
     return None
 
 

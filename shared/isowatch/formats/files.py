@@ -30,6 +30,10 @@ class Skipped:
     reason: str
 
 
+class Unneeded(Skipped):
+    """A file that belongs where it lies, such as a scan's calibration, and that nothing reads."""
+
+
 def is_table(path: Path) -> bool:
     return bool(TABLE_ENDING.search(path.name))
 

@@ -40,6 +40,9 @@ class Turn:
         pixels = pixels.T if self.transpose else pixels
         return pixels[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
 
+    def upside_down(self) -> "Turn":
+        return Turn(self.transpose, not self.flip_rows, not self.flip_columns)
+
     def stored_pixel(
         self, column: float, row: float, shape: tuple[int, ...]
     ) -> tuple[float, float]:
@@ -56,6 +59,10 @@ class View:
     angle_deg: float | None
     geometry: PanelGeometry | None
     turn: Turn
+
+    @property
+    def patient_position(self) -> str | None:
+        return self.geometry.patient_position if self.geometry else None
 
 
 def numbers(dataset: Dataset, keyword: str) -> list[float]:
@@ -128,7 +135,10 @@ def _rt_image_views(dataset: Dataset, count: int, kv_angle: KvAngle) -> list[Vie
         shift_mm = [*(numbers(item, "XRayImageReceptorTranslation") or shared_shift_mm), 0.0, 0.0]
         offset_mm = centre_mm[0] + shift_mm[0], centre_mm[1] + shift_mm[1]
         geometry = turn and _geometry(angle_deg, distances_mm, pixel_mm, offset_mm, position, turn)
-        views.append(View(angle_deg, geometry, turn or Turn()))
+        upright = turn or Turn()
+        if position.startswith("FF") and not geometry:  # nothing else would carry the position
+            upright = upright.upside_down()
+        views.append(View(angle_deg, geometry, upright))
     return views
 
 

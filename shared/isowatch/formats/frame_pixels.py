@@ -1,6 +1,6 @@
 """A frame's stored values, and the radiation that they stand for."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -50,6 +50,8 @@ class Response:
         sign = number("PixelIntensityRelationshipSign", dataset)
         relationship = text(dataset, "PixelIntensityRelationship")
         sop_class = text(dataset, "SOPClassUID")
+        if sop_class in _FOR_VIEWING:  # makers disagree on whether the sign is of what is shown
+            sign = None
         # Bone is shown white, except in fluoroscopy, whose standard has values rise.
         rises = text(dataset, "PhotometricInterpretation") == "MONOCHROME1" or sop_class in (
             uid.XRayAngiographicImageStorage,
@@ -63,9 +65,6 @@ class Response:
             slope=number("RescaleSlope", dataset) or 1.0,
             intercept=number("RescaleIntercept", dataset) or 0.0,
         )
-
-    def reversed(self) -> "Response":
-        return replace(self, rises=not self.rises)
 
     def intensity(self, stored: NDArray[Any]) -> NDArray[Any]:
         if self.rises and not self.logarithmic and (self.slope, self.intercept) == (1, 0):

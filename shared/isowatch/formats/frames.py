@@ -47,6 +47,23 @@ class StoredFrame:
         intensity = self.response.intensity(self.source.read(self.frame_number - 1))
         return Frame(self.view.turn.apply(intensity), self.view.geometry, self.time_s)
 
+    def with_other_polarity(self) -> "StoredFrame | None":
+        """None where the header declares it."""
+        if self.response.declared:
+            return None
+        return replace(self, response=replace(self.response, rises=not self.response.rises))
+
+    def feet_first(self) -> "StoredFrame | None":
+        """None where the header says how the patient lay."""
+        view, geometry = self.view, self.view.geometry
+        if view.patient_position:
+            return None
+        if geometry:
+            view = replace(view, geometry=replace(geometry, patient_position="FFS"))
+        else:
+            view = replace(view, turn=view.turn.upside_down())
+        return replace(self, view=view)
+
 
 @dataclass(frozen=True)
 class BadFile:
@@ -66,6 +83,7 @@ class FrameSeries:
     def __init__(self, files: Iterable[NamedFile], kv_angle: KvAngle = "source") -> None:
         self.bad_files: list[BadFile] = []
         self.portal_images = 0
+        self.notes: list[str] = []  # on how the frames were read, for the result
         objects = []
         for file in files:
             try:
@@ -89,13 +107,6 @@ class FrameSeries:
                     self.bad_files.append(bad)
             else:
                 yield stored, frame
-
-    def reverse_polarity(self) -> None:
-        """Take the other polarity for the frames whose header declares none."""
-        self.frames = [
-            f if f.response.declared else replace(f, response=f.response.reversed())
-            for f in self.frames
-        ]
 
 
 @dataclass(frozen=True)

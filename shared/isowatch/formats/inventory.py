@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from pathlib import Path
+from typing import TypeVar
 
 from tqdm import tqdm
 
@@ -16,6 +17,8 @@ from isowatch.formats.header import Header, Role, read_header
 _ANALYSED_ALONE = (Role.COMPTON, Role.PGT, Role.UNREADABLE)
 _FEWEST_SLICES = 10
 
+Item = TypeVar("Item")
+
 
 @dataclass(frozen=True)
 class DicomFile:
@@ -26,8 +29,12 @@ class DicomFile:
 
 
 def find_objects(paths: Iterable[Path], scratch: Path) -> Iterator[DicomFile | Skipped]:
-    for found in tqdm(find_files(paths, scratch), "Reading", unit=" files", delay=2, leave=False):
+    for found in with_progress(find_files(paths, scratch), "Reading"):
         yield open_object(found) if isinstance(found, FoundFile) else found
+
+
+def with_progress(files: Iterable[Item], doing: str) -> Iterable[Item]:
+    return tqdm(files, doing, unit=" files", delay=2, leave=False)
 
 
 def open_object(found: FoundFile) -> DicomFile | Skipped:

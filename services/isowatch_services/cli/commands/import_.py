@@ -8,17 +8,27 @@ from isowatch_services.cli.options import (
     echo_skipped,
     json_option,
     print_json,
+    printable,
 )
 
 
 @click.command("import")
 @click.argument("paths", metavar="PATH...", type=EXISTING_PATH, nargs=-1, required=True)
+@click.option("--patient-id", help="For XIM, HND and HIS files that name no patient.")
+@click.option("--patient-name", help="For those files, as FAMILY^GIVEN.")
+@click.option("--issuer", help="For those files: who issued the patient's ID.")
+@click.option("--machine", help="For those files: the treatment machine.")
+@click.option("--patient-position", help="For those files: HFS, FFS, HFP, FFP and so on.")
+@click.option("--acquired-at", type=click.DateTime(), help="For those files that give no date.")
 @config_option
 @json_option
-def command(paths: tuple[Path, ...], config_path: Path | None, as_json: bool) -> None:
+def command(
+    paths: tuple[Path, ...], config_path: Path | None, as_json: bool, **described: object
+) -> None:
     """Bring files, folders and zips into the node.
 
     The files are copied. If the node is not running, it analyses them when it starts.
+    XIM, HND and HIS projections become RT Images. DICOM files are stored unchanged.
     """
     from dataclasses import asdict
 
@@ -31,7 +41,8 @@ def command(paths: tuple[Path, ...], config_path: Path | None, as_json: bool) ->
 
     quieten_pydicom()
     node = Node(load_settings(config_path))
-    outcomes = list(import_paths(node, paths, "import"))
+    given = {key: value for key, value in described.items() if value is not None}
+    outcomes = list(import_paths(node, paths, "import", given))
     skipped = [outcome for outcome in outcomes if isinstance(outcome, Skipped)]
     receipts = [outcome for outcome in outcomes if not isinstance(outcome, Skipped)]
     series_ids = {receipt.series_id for receipt in receipts}
@@ -50,4 +61,5 @@ def command(paths: tuple[Path, ...], config_path: Path | None, as_json: bool) ->
         )
         echo_skipped(skipped)
     if not receipts:
-        raise click.ClickException("Nothing there can be imported.")
+        cause = f" {skipped[0].path}: {skipped[0].reason}" if skipped else ""
+        raise click.ClickException(printable(f"Nothing there can be imported.{cause}"))

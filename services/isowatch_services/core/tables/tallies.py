@@ -56,16 +56,21 @@ _COUNTED = {
 def _mark_stale_days(db: Session, _context: object) -> None:
     """In the transaction of the change, so that no count can miss it."""
     days: set[date | None] = set()
-    reviewed = []
+    reviewed, fractions = [], []
     for row in (*db.new, *db.dirty, *db.deleted):
         if isinstance(row, Review):
             reviewed.append(row.result_id)
-        elif isinstance(row, Result | Fraction):
-            state = inspect(row)
-            changes = (state.attrs[name].history.has_changes() for name in _COUNTED[type(row)])
-            if row in db.deleted or any(changes):
-                days.update([row.day, *state.attrs.day.history.deleted])
-    if reviewed:
-        days.update(db.connection().scalars(select(Result.day).where(Result.id.in_(reviewed))))
+        elif isinstance(row, Result | Fraction) and (_has_changed(row) or row in db.deleted):
+            days.update([row.day, *inspect(row).attrs.day.history.deleted])
+            fractions += [row.id] * isinstance(row, Fraction)
+    # A fraction's results can bear another day than it does.
+    for column, ids in ((Result.id, reviewed), (Result.fraction_id, fractions)):
+        if ids:
+            days.update(db.connection().scalars(select(Result.day).where(column.in_(ids))))
     if stale := [{"day": day} for day in days if day]:
         db.connection().execute(insert(StaleDay), stale)
+
+
+def _has_changed(row: Result | Fraction) -> bool:
+    attributes = inspect(row).attrs
+    return any(attributes[name].history.has_changes() for name in _COUNTED[type(row)])

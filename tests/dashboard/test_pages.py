@@ -35,7 +35,7 @@ def test_a_stopped_service_and_an_unreachable_destination_are_shown(make_node, v
     run_deliveries(node)
     viewer = visitor("viewer")
 
-    assert "The imaging service is not running." in viewer.get("/").text
+    assert re.search("imaging.* services are not running", viewer.get("/").text)
     assert re.search("does not answer. Objects that wait for pacs: 2", viewer.get("/").text)
     assert viewer.get("/healthz").status_code == 503
 
@@ -97,7 +97,7 @@ def test_a_sign_off_outlasts_a_rerun_but_not_a_changed_verdict(node, visitor):
     reviewer.post(f"/results/{result.id}/review", region="pelvis")
 
     analysed(node, [last])
-    assert "<td>reviewer</td>" in reviewer.get("/").text
+    assert "by reviewer" in reviewer.get("/").text
     images[10].PixelData = b"\0\0"
     analysed(node, [images[10]])
     assert "<td>open</td>" in reviewer.get("/").text

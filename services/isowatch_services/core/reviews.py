@@ -4,10 +4,12 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from isowatch.checks.verdict import Verdict
+from isowatch.errors import InputError
 from isowatch_services.core import audit
 from isowatch_services.core.tables import Job, Result, Review
 
 NOT_A_PATIENT = "not_a_patient"
+MAX_COMMENT_LENGTH = 2000
 _VERDICT_KEYS = ("status", "region", "complete", "verdict")
 _NOTICEABLE_SHARE = 0.1  # of the tolerance
 
@@ -37,6 +39,12 @@ def _says_nothing_new(result: Result, earlier: Result) -> bool:
     growth = (body.get("value") or 0) - (before.get("value") or 0)
     has_new_finding = set(body.get("findings", ())) - set(before.get("findings", ()))
     return not has_new_finding and growth <= _NOTICEABLE_SHARE * (body.get("tolerance") or 0)
+
+
+def plain_text(typed: str, longest: int = MAX_COMMENT_LENGTH) -> str:
+    if len(typed) > longest or "\0" in typed:
+        raise InputError(f"Write plain text of at most {longest} characters.")
+    return typed.strip()
 
 
 def sign_off(
@@ -70,6 +78,7 @@ def sign_off(
         db,
         reviewer,
         "label corrected" if corrected_region else "result signed",
+        patient_id=result.body.get("patient_id"),
         series=result.series_id,
         result=result.id,
         region=corrected_region or result.body.get("region"),

@@ -5,6 +5,7 @@ from enum import IntEnum, StrEnum
 
 from sqlalchemy import ColumnElement, or_, select
 from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm.attributes import set_committed_value
 
 from isowatch.checks.verdict import Verdict
 from isowatch_services.core.acknowledgements import covering
@@ -44,17 +45,18 @@ _FLAG_SEVERITIES = {
 
 def refresh(db: Session, fraction: Fraction) -> None:
     """Call it after any change to the fraction's results, reviews or known findings."""
-    db.flush()
-    db.scalars(
-        select(Result)
-        .filter_by(fraction_id=fraction.id)
-        .options(selectinload(Result.reviews))
-        .execution_options(populate_existing=True)
-    ).all()
-    db.expire(fraction, ["results"])
+    load_results(db, fraction)
     checks = current_checks(fraction)
     known = [c for c in checks if c.body.get("verdict") == Verdict.FLAG and covering(db, c)]
     _summarise(fraction, checks, [check for check in checks if check not in known])
+
+
+def load_results(db: Session, fraction: Fraction) -> None:
+    """Read them and their reviews afresh, in two queries."""
+    db.flush()
+    query = select(Result).filter_by(fraction_id=fraction.id).order_by(Result.id)
+    query = query.options(selectinload(Result.reviews)).execution_options(populate_existing=True)
+    set_committed_value(fraction, "results", db.scalars(query).all())
 
 
 def _summarise(fraction: Fraction, checks: Sequence[Result], unknown: Sequence[Result]) -> None:
@@ -126,6 +128,10 @@ def is_pending() -> ColumnElement[bool]:
     return or_(Fraction.verdict.is_(None), has_open_chart, Fraction.id.in_(members))
 
 
+def is_pending_now(db: Session, fraction: Fraction) -> bool:
+    return bool(db.scalar(select(is_pending()).where(Fraction.id == fraction.id)))
+
+
 def _excess(check: Result) -> float:
     value, tolerance = check.body.get("value"), check.body.get("tolerance")
     return float(value / tolerance) if severity_of(check) and value and tolerance else 0
@@ -144,10 +150,16 @@ def _reason(concerns: Sequence[Result]) -> str:
     return " ".join(parts)
 
 
+def _is_signed(check: Result) -> bool:
+    """A flag whose acknowledgement was withdrawn returns, on the day that it was made too."""
+    review = standing_review(check)
+    return review is not None and review.decision != Decision.ACKNOWLEDGED
+
+
 def _review_state(
     fraction: Fraction, checks: Sequence[Result], unknown: Sequence[Result]
 ) -> ReviewState:
-    unsigned = [check for check in unknown if standing_review(check) is None]
+    unsigned = [check for check in unknown if not _is_signed(check)]
     if open_escalation(fraction):
         has_new_flag = any(severity_of(check) >= Severity.FLAG for check in unsigned)
         return ReviewState.OPEN if has_new_flag else ReviewState.ESCALATED
@@ -156,4 +168,6 @@ def _review_state(
     last = last_review(fraction)
     if unsigned or last is None:
         return ReviewState.OPEN
-    return ReviewState(last.decision) if last.viewed else ReviewState.ACCEPTED_TOGETHER
+    if last.decision == Decision.RESOLVED:
+        return ReviewState.RESOLVED
+    return ReviewState.ACCEPTED if last.viewed else ReviewState.ACCEPTED_TOGETHER

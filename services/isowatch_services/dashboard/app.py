@@ -7,14 +7,44 @@ from werkzeug.exceptions import HTTPException
 
 from isowatch_services.core.heartbeats import silent_services
 from isowatch_services.core.node import Node
-from isowatch_services.dashboard import access, api, filters, navigation, openapi, pages, sign_in
+from isowatch_services.dashboard import (
+    access,
+    api,
+    audit_api,
+    audit_pages,
+    chart_reviews,
+    cine,
+    corrections,
+    filters,
+    fractions,
+    navigation,
+    openapi,
+    pages,
+    patients,
+    sign_in,
+    stow,
+    system,
+    uploads,
+    viewer,
+)
 
 _MODULES = (
     sign_in,
     api,
+    audit_api,
+    stow,
+    uploads,
+    audit_pages,
+    system,
     filters,
     navigation,
     pages,
+    fractions,
+    viewer,
+    cine,
+    patients,
+    chart_reviews,
+    corrections,
 )
 
 
@@ -25,9 +55,6 @@ def create_app(node: Node) -> Flask:
     access.protect(app, node)
     for module in _MODULES:
         app.register_blueprint(module.blueprint)
-    for endpoint, view in app.view_functions.items():
-        if endpoint.startswith("pages.") and not hasattr(view, "roles"):
-            access.allow(access.READERS)(view)
     app.register_error_handler(HTTPException, _explain)
 
     @app.get("/healthz")

@@ -1,14 +1,20 @@
 """Template filters."""
 
-from datetime import datetime
+from collections.abc import Mapping
+from datetime import date, datetime
 
 from flask import Blueprint
 
+from isowatch.names import person
+from isowatch_services.core.tables import now
 from isowatch_services.dashboard.context import node
 from isowatch_services.dashboard.standing import region_words
 
+_UNITS = {"mm": " mm", "deg": "°", "s": " s", "hu": " HU", "gy": " Gy", "cc": " cm³"}
+
 blueprint = Blueprint("filters", __name__)
 blueprint.add_app_template_filter(region_words)
+blueprint.add_app_template_filter(person)
 
 
 @blueprint.app_template_filter()
@@ -17,16 +23,48 @@ def clinic_time(moment: datetime, form: str = "%Y-%m-%d %H:%M:%S") -> str:
 
 
 @blueprint.app_template_filter()
-def person(dicom_name: str) -> str:
-    """`Family^Given` as `Family, Given`, in each script that the name has."""
-    scripts = []
-    for group in filter(None, dicom_name.split("=")):
-        family, _, others = group.partition("^")
-        scripts.append(", ".join(filter(None, [family, others.replace("^", " ").strip()])))
-    return " / ".join(scripts) or "No name"
-
-
-@blueprint.app_template_filter()
 def percent(probability: float) -> str:
     """Never 100%: no test set could show that."""
     return "over 99.9%" if probability > 0.999 else f"{probability:.1%}"
+
+
+@blueprint.app_template_filter()
+def long_day(day: date) -> str:
+    return f"{day:%A} {day.day} {day:%B %Y}"
+
+
+@blueprint.app_template_filter()
+def words(name: str) -> str:
+    return name.replace("_", " ")
+
+
+@blueprint.app_template_filter()
+def key_words(key: str) -> str:
+    """A result's key without the unit that `figure` gives its value."""
+    stem, _, suffix = key.rpartition("_")
+    return words(stem if stem and suffix in _UNITS else key).capitalize()
+
+
+@blueprint.app_template_filter()
+def figure(value: object, key: str = "") -> str:
+    """Any JSON value as text, with the unit that its key ends in."""
+    match value:
+        case None:
+            return "none"
+        case bool():
+            return "yes" if value else "no"
+        case Mapping():
+            return "; ".join(f"{key_words(k).lower()} {figure(v, k)}" for k, v in value.items())
+        case list():
+            text = ", ".join(map(figure, value)) or "none"
+        case float():
+            text = f"{round(value, 2) + 0.0:g}"
+        case _:
+            text = str(value)
+    return text + _UNITS.get(key.rpartition("_")[2], "")
+
+
+@blueprint.app_template_filter()
+def when(moment: datetime) -> str:
+    is_today = clinic_time(moment, "%F") == clinic_time(now(), "%F")
+    return clinic_time(moment, "today at %H:%M" if is_today else "on %a %Y-%m-%d at %H:%M")

@@ -2,12 +2,14 @@
 
 from flask import Blueprint, current_app, request, url_for
 
+from isowatch_services.dashboard.access import may_open
+
 blueprint = Blueprint("navigation", __name__)
 
 _PAGES = {
     "Today": "pages.day",
     "Patients": "patients.search",
-    "Chart reviews": "patients.due",
+    "Chart reviews": "chart_reviews.due",
     "Audit": "audit.index",
     "System": "system.index",
 }
@@ -16,7 +18,7 @@ _PAGES = {
 @blueprint.app_template_global()
 def navigation() -> list[tuple[str, str, bool]]:
     """Words, address, and whether the page shown lies under it."""
-    pages = {w: e for w, e in _PAGES.items() if e in current_app.view_functions}
+    pages = {w: e for w, e in _PAGES.items() if e in current_app.view_functions and may_open(e)}
     near = (e for e in pages.values() if e.partition(".")[0] == request.blueprint)
     here = request.endpoint if request.endpoint in pages.values() else next(near, None)
     return [(words, url_for(endpoint), endpoint == here) for words, endpoint in pages.items()]

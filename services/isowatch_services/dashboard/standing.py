@@ -1,11 +1,13 @@
-"""How a series stands, in one word and one sentence. Only a check that passed is green."""
+"""How a series or a fraction stands, in a word and a sentence. Only a pass is green."""
 
 from dataclasses import dataclass
 from enum import StrEnum
 
+from isowatch.checks.verdict import Verdict
 from isowatch.geometry.anatomy import Region
 from isowatch.pipeline.wording import headline, sentence
-from isowatch_services.core.reviews import NOT_A_PATIENT, standing_review
+from isowatch_services.core.reviews import standing_review
+from isowatch_services.core.standing import Severity
 from isowatch_services.core.tables import Delivery, Result, Review, Series
 
 
@@ -17,17 +19,26 @@ class State(StrEnum):
     UNCERTAIN = "uncertain"
     INCOMPLETE = "incomplete"
     NOT_CHECKED = "not checked"
-    WAITING = "waiting"
+    WAITING = "waiting"  # a series, for its analysis
+    PENDING = "pending"  # a fraction, for its checks
     RESEARCH = "research"
     CORRECTED = "corrected"
     PASS = "pass"
-    # These two describe, and judge nothing.
+    # These describe, and judge nothing.
     LABELLED = "labelled"
     MEASURED = "measured"
+    NOT_APPLICABLE = "not applicable"
 
     @property
     def rank(self) -> int:
-        return list(State).index(self)
+        return _RANKS[self]
+
+    @property
+    def is_doubtful(self) -> bool:
+        return self in (State.FAILED, State.UNCERTAIN, State.INCOMPLETE, State.NOT_CHECKED)
+
+
+_RANKS = {state: rank for rank, state in enumerate(State)}
 
 
 @dataclass(frozen=True)
@@ -37,6 +48,10 @@ class Shown:
     headline: str
     sentence: str
     review: Review | None
+
+    @property
+    def region(self) -> str | None:
+        return (self.review and self.review.corrected_region) or self.result.body.get("region")
 
 
 @dataclass(frozen=True)
@@ -51,6 +66,10 @@ class Standing:
         """A rerun hides no flag."""
         is_flagged = any(shown.state is State.FLAG for shown in self.results)
         return State.WAITING if self.is_waiting and not is_flagged else self.results[0].state
+
+    @property
+    def has_open_flag(self) -> bool:
+        return any(shown.state is State.FLAG and not shown.review for shown in self.results)
 
     @property
     def is_reviewed(self) -> bool:
@@ -71,15 +90,26 @@ def standing_of(series: Series) -> Standing:
     )
 
 
+def state_of_fraction(severity: int, is_pending: bool) -> State:
+    """A rerun hides no flag, and leaves nothing green."""
+    if severity >= Severity.FLAG:
+        return State.FLAG
+    if is_pending:
+        return State.PENDING
+    if severity == Severity.PASS:
+        return State.PASS
+    return State.FAILED if severity == Severity.FAILED else State.NOT_CHECKED
+
+
 def region_words(region: str) -> str:
-    return "not a patient" if region == NOT_A_PATIENT else Region(region).words
+    return Region(region).words if region in tuple(Region) else region.replace("_", " ")
 
 
 def show(result: Result) -> Shown:
     review = standing_review(result)
     body = result.body
     said = sentence(body)
-    if result.series.unfinished:
+    if _is_unfinished(result):
         said = f"The sender broke off or has not finished, so slices may be missing. {said}"
     if review and review.corrected_region:
         said = f"The model gave: {headline(body)}. {said}"
@@ -87,18 +117,20 @@ def show(result: Result) -> Shown:
     return Shown(result, _state(result), headline(body), said, review)
 
 
+def _is_unfinished(result: Result) -> bool:
+    return result.series is not None and result.series.unfinished
+
+
 def _state(result: Result) -> State:
     body = result.body
+    if body.get("verdict") == Verdict.FLAG:
+        return State.FLAG
     if body["status"] != "ok":
         return State(body["status"])
     if body.get("research"):
         return State.RESEARCH
     if body["kind"] == "check":
         return State[body["verdict"].upper()]
-    if body["kind"] == "region":
-        return (
-            State.LABELLED
-            if body["complete"] and not result.series.unfinished
-            else State.INCOMPLETE
-        )
-    return State.MEASURED
+    if not body.get("complete", True) or _is_unfinished(result):
+        return State.INCOMPLETE
+    return State.LABELLED if body.get("region") else State.MEASURED

@@ -2,16 +2,13 @@
 
 from datetime import datetime
 from enum import StrEnum
-from typing import TYPE_CHECKING
 
 from sqlalchemy import ForeignKey, Index, true
 from sqlalchemy.orm import Mapped, mapped_column, relationship
 
 from isowatch_services.core.tables.base import Row, now
 from isowatch_services.core.tables.fractions import Fraction
-
-if TYPE_CHECKING:
-    from isowatch_services.core.tables.results import Result
+from isowatch_services.core.tables.results import Result
 
 
 class Decision(StrEnum):
@@ -35,9 +32,11 @@ class Review(Row):
     comment: Mapped[str]
     signed_at: Mapped[datetime] = mapped_column(default=now)
 
-    result: Mapped["Result"] = relationship(back_populates="reviews")
+    result: Mapped[Result] = relationship(back_populates="reviews")
 
 
 # Today finds the open flags of every day, and when each machine was last heard from.
 Index("ix_fractions_worklist", Fraction.review_state, Fraction.severity)
 Index("ix_fractions_machine_at", Fraction.machine, Fraction.at)
+# It also finds the flags that belong to no fraction.
+Index("ix_results_fraction_kind", Result.fraction_id, Result.kind)

@@ -1,30 +1,30 @@
-"""Playing a simulated day to a node, over DICOM."""
+"""Playing simulated days to a node, over DICOM."""
 
 import sys
 from datetime import datetime
 
 import click
-import numpy as np
 from pydicom import uid
 from tqdm import tqdm
 
-from isowatch.simulate.clinic_day import clinic_day
+from isowatch.formats.header import Role, header_of
+from isowatch.simulate.department import recent_days
 from isowatch_services.cli.supervisor import supervising
 from isowatch_services.core import accounts
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import Peer, Settings, reachable_host
-from isowatch_services.exchange.sender import associate, send
+from isowatch_services.exchange.sender import storing
 
-_CT = (uid.CTImageStorage, uid.ExplicitVRLittleEndian)
+_VOXEL_MM = 2.0
 CALLER = "DEMO"
 
 
-def play(settings: Settings, scans: int, seed: int) -> None:
+def play(settings: Settings, scans: int | None, seed: int) -> None:
     listener = settings.listener
     host = reachable_host(listener.host)
     peer = Peer(name="The node", host=host, port=listener.port, ae_title=listener.ae_title)
-    if _answers(peer):
-        _send_day(peer, settings, scans, seed)
+    if _answers(peer, settings):
+        _send_days(peer, settings, scans, seed)
         click.echo(f"The dashboard is at {settings.dashboard.url}")
         return
     node = Node(settings)
@@ -32,16 +32,16 @@ def play(settings: Settings, scans: int, seed: int) -> None:
         while not supervisor.is_ready:
             supervisor.poll()
         _tell_how_to_get_in(node)
-        _send_day(peer, settings, scans, seed)
+        _send_days(peer, settings, scans, seed)
         _tell_how_to_get_in(node)
         click.echo("Ctrl-C stops the node.")
         while True:
             supervisor.poll()
 
 
-def _answers(peer: Peer) -> bool:
+def _answers(peer: Peer, settings: Settings) -> bool:
     try:
-        with associate(peer, CALLER, [_CT]):
+        with storing(settings, peer, [(uid.CTImageStorage, uid.ExplicitVRLittleEndian)], CALLER):
             return True
     except ConnectionRefusedError:
         raise
@@ -49,13 +49,25 @@ def _answers(peer: Peer) -> bool:
         return False
 
 
-def _send_day(peer: Peer, settings: Settings, scans: int, seed: int) -> None:
-    day = clinic_day(datetime.now(settings.time_zone), scans, np.random.default_rng(seed))
-    for visit in tqdm(day, "Simulating and sending", total=scans, unit=" scans", disable=None):
-        with associate(peer, CALLER, [_CT]) as association:
-            for image in visit.images:
-                send(association, image)
-        tqdm.write(f"Sent {visit.images[0].PatientID}: {visit.story}.")
+def _send_days(peer: Peer, settings: Settings, scans: int | None, seed: int) -> None:
+    until = datetime.now(settings.time_zone).replace(tzinfo=None)
+    patients = recent_days(until, seed, _VOXEL_MM)
+    sent_scans: set[str] = set()
+    for story, treatment in tqdm(
+        patients, "Simulating and sending", unit=" patients", disable=None
+    ):
+        kinds = {
+            (dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID)
+            for dataset in treatment.objects
+        }
+        with storing(settings, peer, kinds, CALLER) as send:
+            for dataset in treatment.objects:
+                if dataset.Modality == "CT" and header_of(dataset).role is Role.CBCT:
+                    sent_scans.add(dataset.SeriesInstanceUID)
+                if scans and len(sent_scans) > scans:
+                    return
+                send(dataset)
+        tqdm.write(f"Sent {treatment.patient_id} on {treatment.machine}: {story.name}.")
 
 
 def _tell_how_to_get_in(node: Node) -> None:

@@ -21,6 +21,7 @@ from isowatch_services.core import SERVICES, heartbeats
 from isowatch_services.core.logs import set_up_logging
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import Settings
+from isowatch_services.core.settings_record import record_settings
 from isowatch_services.core.tables import Heartbeat
 
 HUNG_AFTER_S = 120
@@ -34,7 +35,9 @@ def run_service(name: str, settings: Settings) -> None:
     set_up_logging(name)
     os.umask(0o077)
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
-    importlib.import_module(f"isowatch_services.{name}").run(Node(settings))
+    node = Node(settings)
+    record_settings(node)
+    importlib.import_module(f"isowatch_services.{name}").run(node)
 
 
 def _run_child(name: str, settings: Settings) -> None:

@@ -1,7 +1,7 @@
 """An analysis job: load the inputs, run the pipeline, record what it found."""
 
 import logging
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
 from sqlalchemy.orm import Session
@@ -10,7 +10,7 @@ from isowatch.errors import InputError
 from isowatch.pipeline.execution import execute, failed, load_analysis
 from isowatch.pipeline.routes import ROUTES
 from isowatch.pipeline.run import Document, Finding, Run, result_of
-from isowatch_services.core import jobs
+from isowatch_services.core import jobs, notifications
 from isowatch_services.core.charts import request_chart_of
 from isowatch_services.core.deliveries import queue_documents, route_scan
 from isowatch_services.core.machines import analysis_settings
@@ -64,18 +64,21 @@ def as_results(node: Node, run: Run, findings: Iterable[Finding]) -> list[Result
     """Their documents go into the store; the rows are not yet in the database."""
     results = []
     for finding in findings:
-        body, documents = result_of(run, finding), finding.documents
-        outputs = [
-            Output(document=kind, digest=node.store.keep_bytes(documents[kind]))
-            for kind in Document
-            if kind in documents
-        ]
+        body, outputs = result_of(run, finding), kept_outputs(node, finding.documents)
         results.append(
             Result(
                 kind=body["kind"], part=finding.part, body=body, inputs=run.inputs, outputs=outputs
             )
         )
     return results
+
+
+def kept_outputs(node: Node, documents: Mapping[Document, bytes]) -> list[Output]:
+    return [
+        Output(document=kind, digest=node.store.keep_bytes(documents[kind]))
+        for kind in Document
+        if kind in documents
+    ]
 
 
 def commit_run(
@@ -85,6 +88,7 @@ def commit_run(
     record_run(db, series, run.route.kind, results, node.settings.clinic)
     queue_documents(db, node.settings, results, series.sender)
     route_scan(db, node, series_id)
+    notifications.queue(db, node.settings, series)
 
 
 def warm_up(node: Node, kind: str) -> None:

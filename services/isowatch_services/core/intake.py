@@ -108,7 +108,11 @@ def take_in_dataset(node: Node, dataset: Dataset, sender: str) -> Receipt:
 def mark_transfer(node: Node, series_ids: Iterable[int], *, unfinished: bool) -> None:
     with node.database.write() as db:
         for series_id in sorted(series_ids):
-            db.execute(update(Series).filter_by(id=series_id).values(unfinished=unfinished))
+            series = db.get_one(Series, series_id)
+            if not unfinished:
+                request_chart_of(db, series.header, jobs.after(node.settings.work.quiet_s))
+            series.unfinished = unfinished
+            db.flush()
 
 
 def analyse_again(db: Session, series: Series) -> None:

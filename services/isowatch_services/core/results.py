@@ -8,7 +8,8 @@ from sqlalchemy.orm import Session
 
 from isowatch.chart.clinic import Clinic
 from isowatch.pipeline.run import Document
-from isowatch_services.core.tables import Output, Result, Series, now
+from isowatch_services.core import charts
+from isowatch_services.core.tables import Fraction, Output, Result, Series, now
 
 
 def current_results(db: Session, series_id: int, analysis: str) -> Sequence[Result]:
@@ -44,6 +45,25 @@ def record_run(
         if predecessor := earlier.get(result.part) or next(iter(earlier.values()), None):
             result.predecessor_id = predecessor.id
     db.add_all(results)
+    db.flush()
+
+
+def record_checks(db: Session, fraction: Fraction, results: Sequence[Result]) -> None:
+    """Each supersedes the fraction's result of the same part. The others stand."""
+    own = select(Result).filter_by(fraction_id=fraction.id, analysis=charts.TASK)
+    latest = {result.part: result for result in db.scalars(own.order_by(Result.id))}
+    patient_key = fraction.chart.patient_key if fraction.chart else None
+    for result in results:
+        result.analysis = charts.TASK
+        if predecessor := latest.get(result.part):
+            predecessor.superseded_at = predecessor.superseded_at or now()
+            result.predecessor_id = predecessor.id
+        latest[result.part] = result
+    for result in latest.values():
+        make_searchable(result, patient_key, fraction.machine, fraction.day)
+    for result in results:
+        db.add(result)
+        result.fraction = fraction
     db.flush()
 
 

@@ -6,6 +6,7 @@ from pathlib import Path
 
 from isowatch.models import StoredModel
 from isowatch.pipeline.offline import Site
+from isowatch_services.core.commissioning import commissioned_machines
 from isowatch_services.core.machines import analysis_settings
 from isowatch_services.core.models import active_model
 from isowatch_services.core.node import Node, node_exists
@@ -23,4 +24,6 @@ def site_of(config_path: Path | None) -> Site:
         with node.database.read() as db:
             return active_model(db, node, kind, machine)
 
-    return replace(site, model=model)
+    with node.database.read() as db:
+        commissioned = set(commissioned_machines(db, settings.clinic))
+    return replace(site, model=model, is_commissioned=lambda name: name.casefold() in commissioned)

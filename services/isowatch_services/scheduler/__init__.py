@@ -1,7 +1,12 @@
-"""All that a clock starts: quiet times, retries, expired leases and tidying."""
+"""All that a clock starts: quiet times, retries, expired leases, pulls, absences and tidying."""
 
+import importlib
 import logging
+import pkgutil
 import time
+from collections.abc import Callable
+from contextlib import ExitStack
+from functools import partial
 
 from kombu.exceptions import KombuError
 from sqlalchemy.exc import SQLAlchemyError
@@ -18,8 +23,13 @@ log = logging.getLogger(__name__)
 
 
 def run(node: Node) -> None:
+    """Each module of this package is a chore, with `tick(node)` and its period `EVERY_S`."""
     next_beat_s = 0.0
-    with repeating(node.store.sweep, SWEEP_S):
+    with ExitStack() as chores:
+        chores.enter_context(repeating(node.store.sweep, SWEEP_S))
+        for found in pkgutil.iter_modules(__path__, f"{__name__}."):
+            chore = importlib.import_module(found.name)
+            chores.enter_context(repeating(partial(_tick, chore.tick, node), chore.EVERY_S))
         while True:
             try:
                 reclaim_expired(node)
@@ -31,6 +41,15 @@ def run(node: Node) -> None:
                 log.warning("The database or the broker does not answer: %s", type(error).__name__)
                 time.sleep(BEAT_S)
             time.sleep(TICK_S)
+
+
+def _tick(tick: Callable[[Node], None], node: Node) -> None:
+    try:
+        tick(node)
+    except SQLAlchemyError:
+        raise
+    except Exception:  # its thread would end, and the chore with it, unseen
+        log.exception("The chore %s raised.", tick.__module__)
 
 
 def _beat_if_the_broker_answers(node: Node) -> None:

@@ -41,7 +41,12 @@ def judge_range(
     if real := [shift for shift in unproven if shift.is_real]:
         worst = max(real, key=lambda shift: abs(shift.shift_mm))
         reason = f"The range moved by {worst}, which may exceed {tolerance}. {doubt}"
-        return Judgement(Verdict.FLAG, reason.strip())
+        findings = sorted({"deeper" if shift.shift_mm > 0 else "shallower" for shift in real})
+        size_mm = round(abs(worst.shift_mm), 1)
+        numbers = {"shift_mm": round(worst.shift_mm, 1)}
+        return Judgement(
+            Verdict.FLAG, reason.strip(), size_mm, tolerance_mm, "mm", tuple(findings), numbers
+        )
     if doubt or not shifts:
         return Judgement(Verdict.NOT_CHECKED, doubt or "No shift was measured.")
     if unproven:
@@ -52,4 +57,10 @@ def judge_range(
         )
         return Judgement(Verdict.NOT_CHECKED, reason)
     largest = max(shifts, key=lambda shift: abs(shift.shift_mm))
-    return Judgement(Verdict.PASS, f"The largest shift, {largest}, is within {tolerance}.")
+    reason, shift_mm = (
+        f"The largest shift, {largest}, is within {tolerance}.",
+        round(largest.shift_mm, 1),
+    )
+    return Judgement(
+        Verdict.PASS, reason, abs(shift_mm), tolerance_mm, "mm", numbers={"shift_mm": shift_mm}
+    )

@@ -7,14 +7,13 @@ from pydicom import Dataset
 from isowatch.checks.proton_range import Shift
 from isowatch.checks.verdict import Judgement
 from isowatch.formats.outputs import Provenance
-from isowatch.formats.report import MILLIMETRE, Group, Quantity, own_code, write_report
+from isowatch.formats.report import MILLIMETRE, Group, Quantity, own_code, verdict_of, write_report
 
 RANGE = own_code("RANGE", "Proton range")
 RANGE_UNCERTAINTY = own_code("RANGE_SD", "Standard deviation of the range")
 _SHIFT = own_code("RANGE_SHIFT", "Range shift, positive when deeper")
 _SHIFT_UNCERTAINTY = own_code("RANGE_SHIFT_SD", "Standard deviation of the range shift")
 _PROCEDURE = own_code("PROMPT_GAMMA", "Prompt gamma range verification")
-_VERDICT = own_code("VERDICT", "Verdict")
 
 
 def range_report(
@@ -30,8 +29,9 @@ def range_report(
 ) -> Dataset:
     groups = [Group("Delivery", quantities=quantities, comment=comment)]
     if judgement:
-        verdict = own_code(judgement.verdict.upper(), judgement.verdict.replace("_", " "))
-        check = Group("Range check", evaluations=[(_VERDICT, verdict)], comment=judgement.reason)
+        check = Group(
+            "Range check", evaluations=[verdict_of(judgement.verdict)], comment=judgement.reason
+        )
         groups.append(check)
     for number, shift in enumerate(shifts, start=1):
         values = [

@@ -25,6 +25,11 @@ def own_code(value: str, meaning: str) -> Code:
     return Code(value, PRIVATE_SCHEME, meaning)
 
 
+def verdict_of(verdict: str) -> tuple[Code, Code]:
+    """A check's verdict as an evaluation."""
+    return own_code("VERDICT", "Verdict"), own_code(verdict.upper(), verdict.replace("_", " "))
+
+
 @dataclass(frozen=True)
 class Quantity:
     name: Code

@@ -4,8 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy.spatial.transform import Rotation
 
+from isowatch.geometry.rigid import as_vector
 from isowatch.geometry.volume import Vector
 
 # The couch's lateral, longitudinal and vertical axes, each in the patient's LPS.
@@ -37,24 +37,9 @@ def couch_axes(patient_position: str) -> NDArray[np.float64] | None:
     return None if axes is None else np.array(axes, dtype=np.float64)
 
 
-def as_vector(values: ArrayLike) -> Vector:
-    x, y, z = np.asarray(values, dtype=np.float64).tolist()
-    return x, y, z
-
-
 def signed_deg(angle_deg: float) -> float:
     """359.9° is −0.1°."""
     return (angle_deg + 180) % 360 - 180
-
-
-def point_in_scan(match: NDArray[np.float64], planned_mm: Vector) -> NDArray[np.float64]:
-    """Where a scan-to-plan match says that a point of the plan lies in the scan."""
-    return np.linalg.solve(match, [*planned_mm, 1.0])[:3]
-
-
-def rotation_deg(match: NDArray[np.float64]) -> NDArray[np.float64]:
-    """About the patient's three axes. The angles are small, so their order is of no account."""
-    return np.asarray(Rotation.from_matrix(match[:3, :3]).as_rotvec(degrees=True))
 
 
 def moved(

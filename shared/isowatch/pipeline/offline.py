@@ -9,6 +9,7 @@ from typing import Any
 from tqdm import tqdm
 
 from isowatch.chart.clinic import Clinic
+from isowatch.chart.objects import Source
 from isowatch.formats.files import Skipped
 from isowatch.formats.header import Role
 from isowatch.formats.inputs import find_inputs
@@ -17,7 +18,7 @@ from isowatch.keys import key_of
 from isowatch.models import StoredModel, open_model, open_shipped_model
 from isowatch.pipeline.execution import execute, failed
 from isowatch.pipeline.routes import RELATED_ROLES, Route, routes_for
-from isowatch.pipeline.run import Document, Finding, Run, result_of
+from isowatch.pipeline.run import Document, Finding, Run, Status, result_of
 
 
 @dataclass(frozen=True)
@@ -33,6 +34,7 @@ class Site:
     model: Callable[[str, str], StoredModel | None] = lambda kind, _: open_shipped_model(kind)
     settings: Callable[[Route, str], Mapping[str, Any]] = lambda _route, _machine: {}
     clinic: Clinic = field(default_factory=Clinic)
+    is_commissioned: Callable[[str], bool] = lambda _machine: False
 
     def with_models(self, paths: Iterable[Path]) -> "Site":
         given = {model.kind: model for model in map(open_model, paths)}
@@ -61,9 +63,10 @@ def analyse_paths(
                 files.append(found)
 
         used: set[str] = set()
+        sources: list[Source] = []
         context = [file for file in files if file.header.role in RELATED_ROLES]
         for series in tqdm(group_series(files), "Analysing", unit=" series", delay=2, leave=False):
-            header = series[0].header
+            header, results = series[0].header, []
             same_patient = latest_versions(
                 file
                 for file in context
@@ -84,7 +87,12 @@ def analyse_paths(
                     with_capture=with_capture,
                 )
                 for finding in _findings(run):
-                    yield Analysed(result_of(run, finding), finding)
+                    results.append(result_of(run, finding))
+                    yield Analysed(results[-1], finding)
+            sources.append(Source(latest_versions(series), results))
+
+        if any(source.header.role in (Role.PLAN, Role.RECORD) for source in sources):
+            yield from _chart_checks(sources, site, used, with_documents)
 
         for file in files:
             if file.header.sop_uid not in used:
@@ -98,9 +106,32 @@ def save_documents(analysed: Analysed, folder: Path) -> list[Path]:
     paths = []
     for document, content in finding.documents.items():
         ending = "png" if document is Document.PICTURE else f"{document}.dcm"
-        paths.append(folder / f"{result['kind']}-{digest[:16]}.{ending}")
+        paths.append(folder / f"{result.get('check', result['kind'])}-{digest[:16]}.{ending}")
         paths[-1].write_bytes(content)
     return paths
+
+
+def _chart_checks(
+    sources: list[Source], site: Site, used: set[str], with_documents: bool
+) -> Iterator[Analysed]:
+    # Their imports take a second, which a lone scan need not wait for.
+    from isowatch.pipeline.chart import checkable_fractions
+    from isowatch.pipeline.fraction_results import FRACTION, input_files, report_of, results_of
+
+    fractions = checkable_fractions(
+        sources, site.clinic, site.model("region", ""), site.is_commissioned
+    )
+    for checks in tqdm(fractions, "Checking", unit=" fractions", delay=2, leave=False):
+        planar = [file for a in checks.fraction.attachments for file in a.origin.source.files]
+        used.update(file.header.sop_uid for file in (*input_files(checks), *planar))
+        results = results_of(checks)
+        for result in results:
+            documents = {}
+            if with_documents:
+                documents = (
+                    report_of(checks, results) if result.part == FRACTION else result.picture()
+                )
+            yield Analysed(result.body, Finding(Status.OK, part=result.part, documents=documents))
 
 
 def _findings(run: Run) -> list[Finding]:

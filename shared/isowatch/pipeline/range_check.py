@@ -64,6 +64,11 @@ def range_check(
         "fraction_id": f"{header.plan_uid}/{header.fraction}" if header.plan_uid else None,
         "machine": _treatment_machine(run) or header.machine or None,
         "tolerance_mm": tolerance_mm,
+        "value": judgement.value,
+        "tolerance": tolerance_mm,
+        "unit": "mm",
+        "findings": [] if research else list(judgement.findings),
+        "numbers": dict(judgement.numbers),
         "shifts": [asdict(shift) for shift in shifts],
     }
     reason = [RESEARCH] * research + [judgement.reason]

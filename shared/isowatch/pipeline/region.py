@@ -37,7 +37,7 @@ _labellers: dict[str, RegionLabeller] = {}
 def analyse(run: Run) -> list[Finding]:
     assert run.model is not None
     scans = read_ct_series(file.path for file in run.series)
-    return [_analyse_scan(run, scan, _labeller(run.model)) for scan in scans]
+    return [_analyse_scan(run, scan, labeller_of(run.model)) for scan in scans]
 
 
 def warm_up(model: StoredModel) -> None:
@@ -46,10 +46,10 @@ def warm_up(model: StoredModel) -> None:
 
     block = np.pad(np.zeros((8, 32, 32), np.int16), 2, constant_values=AIR_HU)
     volume = Volume(block, (4.0, 4.0, 4.0), (0.0, 0.0, 0.0))
-    region_outputs.warm_up(volume, _labeller(model).label(volume))
+    region_outputs.warm_up(volume, labeller_of(model).label(volume))
 
 
-def _labeller(model: StoredModel) -> RegionLabeller:
+def labeller_of(model: StoredModel) -> RegionLabeller:
     if model.version not in _labellers:
         _labellers.clear()
         _labellers[model.version] = RegionLabeller(model)

@@ -19,6 +19,7 @@ MIN_LENGTH_MM = 20.0
 # On validation patients, the first stayed under 0.15 and the second over 0.75.
 MAX_NOT_A_PATIENT = 0.35
 MIN_AGREEMENT = 0.6
+NO_PATIENT_REASON = "The scan does not look like a patient. It may be a QA phantom or noise."
 
 
 @dataclass(frozen=True)
@@ -68,7 +69,7 @@ class RegionLabeller:
         evidence = weigh(slabs, maps.mean(axis=(1, 2)))
         if evidence.not_a_patient > MAX_NOT_A_PATIENT:
             return _uncertain(
-                "The scan does not look like a patient. It may be a QA phantom or noise.",
+                NO_PATIENT_REASON,
                 _activation(slabs, maps, np.full(len(maps), NOT_A_PATIENT)),
             )
         activation = _activation(slabs, maps, classes_at(evidence.spans, slabs.z_mm))

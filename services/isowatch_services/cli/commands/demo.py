@@ -6,11 +6,11 @@ from isowatch_services.cli.options import config_option
 
 
 @click.command("demo")
-@click.option("--scans", type=click.IntRange(1, 1000), default=10, show_default=True)
+@click.option("--scans", type=click.IntRange(1, 1000), help="Stop after this many CBCTs.")
 @click.option("--seed", type=click.IntRange(0, 2**31), default=0, show_default=True)
 @config_option
-def command(scans: int, seed: int, config_path: Path | None) -> None:
-    """Send a simulated clinic day to the node.
+def command(scans: int | None, seed: int, config_path: Path | None) -> None:
+    """Send three simulated days on three machines to the node, with errors planted in them.
 
     If the node is not running, this starts it, and keeps it running until Ctrl-C.
     """

@@ -11,6 +11,7 @@ from isowatch_services.core.tables.fractions import (
     Fraction,
     FractionSeries,
     Measurement,
+    Mention,
 )
 from isowatch_services.core.tables.jobs import Heartbeat, Job, JobState
 from isowatch_services.core.tables.objects import FolderFile, Series, StoredObject
@@ -31,6 +32,7 @@ __all__ = [
     "Job",
     "JobState",
     "Measurement",
+    "Mention",
     "Output",
     "Result",
     "Review",

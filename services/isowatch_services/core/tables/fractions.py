@@ -68,7 +68,7 @@ class Fraction(Row):
     is_treated: Mapped[bool] = mapped_column(default=False)
     is_imaged: Mapped[bool] = mapped_column(default=False)
     is_checked: Mapped[bool] = mapped_column(default=False)  # alignment gave a pass or a flag
-    details: Mapped[dict[str, Any]] = mapped_column(default=dict)  # `summary` in chart/fraction.py
+    details: Mapped[dict[str, Any]] = mapped_column(default=dict)  # see pipeline/fraction_summary
     withdrawn_at: Mapped[datetime | None]  # later objects showed it to be part of another
 
     # How it stands, kept by `standing.refresh` so that lists need read no results.
@@ -102,8 +102,7 @@ class Measurement(Row):
     __tablename__ = "measurements"
 
     fingerprint: Mapped[str] = mapped_column(unique=True)
-    values: Mapped[dict[str, Any]]
-    picture_digests: Mapped[dict[str, Any]]
+    found: Mapped[dict[str, Any]]
 
 
 class Mention(Row):

@@ -1,0 +1,103 @@
+"""What the node knows of a patient, as the chart checks take it."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from sqlalchemy import func, select
+from sqlalchemy.orm import Session
+
+from isowatch.chart.objects import Source
+from isowatch.formats.header import Role
+from isowatch.pipeline.chart import AssembledChart
+from isowatch.pipeline.fraction_checks import Context
+from isowatch.pipeline.scan_comparison import Comparer
+from isowatch_services.core import mentions
+from isowatch_services.core.charts import NOT_IN_A_CHART
+from isowatch_services.core.commissioning import commissioned_machines
+from isowatch_services.core.database import lock
+from isowatch_services.core.models import active_model
+from isowatch_services.core.node import Node
+from isowatch_services.core.objects import files_by_series
+from isowatch_services.core.rules import why_off
+from isowatch_services.core.tables import Chart, Measurement, Result, Series, StoredObject, now
+
+# Of these, any one object tells what the chart needs, and there can be a thousand.
+_KNOWN_BY_ONE_OBJECT = (Role.PROJECTION, Role.PORTAL)
+
+
+@dataclass(frozen=True)
+class ChartInputs:
+    chart: AssembledChart
+    context: Context
+    series: dict[Source, Series]
+
+
+def series_of(db: Session, chart: Chart) -> list[Series]:
+    query = select(Series).filter_by(patient_key=chart.patient_key, withdrawn_at=None)
+    found = db.scalars(query.where(Series.role.not_in(NOT_IN_A_CHART)).order_by(Series.id))
+    return [series for series in found if series.header.issuer == chart.issuer]
+
+
+def load_chart(node: Node, chart_id: int, refusal: str = "") -> ChartInputs:
+    """With a `refusal`, no scan is registered that has not been already."""
+    settings = node.settings
+    with node.database.read() as db:
+        row = db.get_one(Chart, chart_id)
+        # Series without an ID are of any number of people, and make up no chart.
+        series = _sources(db, node, series_of(db, row) if row.patient_id else [])
+        model, commissioned = (
+            active_model(db, node, "region"),
+            commissioned_machines(db, settings.clinic),
+        )
+    chart = AssembledChart.of(list(series), settings.clinic)
+    with node.database.read() as db:
+        owners = mentions.held_by_others(db, chart_id, chart.lacking)
+
+    def switched_off(check: str, source: Source, machine: str) -> str | None:
+        return why_off(settings.rules, check, caller=series[source].sender, machine=machine)
+
+    context = Context(
+        settings.clinic,
+        Comparer(_Measurements(node), model, refusal),
+        now().astimezone(settings.time_zone).replace(tzinfo=None),
+        owners,
+        lambda machine: machine.casefold() in commissioned,
+        switched_off,
+    )
+    return ChartInputs(chart, context, series)
+
+
+def _sources(db: Session, node: Node, every_series: list[Series]) -> dict[Source, Series]:
+    ids = [series.id for series in every_series]
+    briefly = [series.id for series in every_series if series.role in _KNOWN_BY_ONE_OBJECT]
+    files = files_by_series(db, node.store, StoredObject.series_id.in_(set(ids) - set(briefly)))
+    firsts = select(func.min(StoredObject.id)).where(StoredObject.series_id.in_(briefly))
+    files |= files_by_series(
+        db, node.store, StoredObject.id.in_(firsts.group_by(StoredObject.series_id))
+    )
+    results: dict[int | None, list[dict[str, Any]]] = {series_id: [] for series_id in ids}
+    current = select(Result.series_id, Result.body).filter_by(superseded_at=None)
+    for series_id, body in db.execute(current.where(Result.series_id.in_(ids)).order_by(Result.id)):
+        results[series_id].append(body)
+    return {
+        Source(files[series.id], results[series.id], series.unfinished): series
+        for series in every_series
+        if series.id in files
+    }
+
+
+class _Measurements:
+    """Each is committed on its own, so that it outlives a job that new objects overtake."""
+
+    def __init__(self, node: Node) -> None:
+        self._database = node.database
+
+    def get(self, fingerprint: str, /) -> Any:
+        with self._database.read() as db:
+            return db.scalar(select(Measurement.found).filter_by(fingerprint=fingerprint))
+
+    def __setitem__(self, fingerprint: str, found: Any, /) -> None:
+        with self._database.write() as db:
+            lock(db, "measurement", fingerprint)
+            if db.scalar(select(Measurement.id).filter_by(fingerprint=fingerprint)) is None:
+                db.add(Measurement(fingerprint=fingerprint, found=found))

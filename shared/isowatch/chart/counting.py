@@ -1,0 +1,72 @@
+"""Counting a course's fractions across its plans."""
+
+from datetime import timedelta
+
+from isowatch.chart.fraction import Fraction
+from isowatch.chart.lineage import Lineage
+from isowatch.chart.objects import PatientRecord, Plan
+from isowatch.chart.visits import VISIT_GAP
+
+
+def count_fractions(fractions: list[Fraction], record: PatientRecord, lineage: Lineage) -> None:
+    """Set each one's number, how many are planned, and whether its plan was the one to use."""
+    scheduled: Plan | None = None  # the latest that was treated and is no day's adaptation
+    adaptations: dict[Plan, Plan] = {}  # to the plan that each was adapted from
+    planned: int | None = None
+    count = 0
+    offsets: dict[str, int] = {}  # fractions before a plan whose records count from 1 again
+    for fraction in fractions:
+        plan = fraction.plan
+        recorded = next(filter(None, (b.fraction_number for b in fraction.beams)), None)
+        if (
+            plan
+            and plan not in adaptations
+            and (parent := _adapted_from(fraction, record, lineage))
+        ):
+            fraction.adapted_from = adaptations[plan] = adaptations.get(parent, parent)
+            plan = fraction.adapted_from
+        elif plan in adaptations and plan is not scheduled:
+            fraction.replaced_by = scheduled  # it was made for another day's anatomy
+            plan = scheduled
+        if plan and scheduled and _is_older(plan, scheduled, lineage):
+            fraction.replaced_by = scheduled
+        elif plan and plan is not scheduled and fraction.beams:
+            planned = _planned_after(plan, planned, count, recorded)
+            scheduled = plan
+        fraction.planned_fractions = planned or (plan and plan.fractions)
+        if fraction.beams:
+            restarts = recorded is None or recorded <= count
+            offset = offsets.setdefault(fraction.plan_uid, count if restarts else 0)
+            # The record's number covers fractions from before isowatch, or whose record is late.
+            count = fraction.number = max(count + 1, offset + (recorded or 0))
+
+
+def _adapted_from(fraction: Fraction, record: PatientRecord, lineage: Lineage) -> Plan | None:
+    """The plan's predecessor, if the plan was made on this visit's image or during the visit."""
+    plan, at = fraction.plan, fraction.at
+    parents = lineage.ancestors(fraction.plan_uid)
+    if not (plan and parents and parents[0] in record.plans and fraction.scans):
+        return None
+    frames = {scan.frame_uid for scan in fraction.scans}
+    parent = record.plans[parents[0]]
+    own_frame = record.frame_of(plan) in frames and record.frame_of(plan) != record.frame_of(parent)
+    made_in_visit = plan.at and at and timedelta(0) < plan.at - at < VISIT_GAP
+    return (
+        parent
+        if record.reference_of(plan) in fraction.scans or own_frame or made_in_visit
+        else None
+    )
+
+
+def _is_older(plan: Plan, scheduled: Plan, lineage: Lineage) -> bool:
+    return plan.uid in lineage.ancestors(scheduled.uid)
+
+
+def _planned_after(plan: Plan, planned: int | None, given: int, recorded: int | None) -> int | None:
+    """A replan's count is the course's whole, or what is left of it."""
+    if plan.fractions is None or planned is None:
+        return plan.fractions or planned
+    if planned in (plan.fractions, given + plan.fractions):
+        return planned
+    counts_on = recorded is not None and recorded > given and plan.fractions > given
+    return plan.fractions if counts_on else given + plan.fractions

@@ -1,0 +1,230 @@
+"""One visit's scans and beams as a session for each plan. The beams' times tell what a scan was."""
+
+from collections.abc import Sequence
+from datetime import datetime, timedelta
+from typing import TypeVar
+
+import numpy as np
+
+from isowatch.chart.clinic import Clinic
+from isowatch.chart.fraction import Purpose, Session, Setup
+from isowatch.chart.lineage import Lineage, newest_plan
+from isowatch.chart.matching import Matches
+from isowatch.chart.objects import Attachment, Beam, PatientRecord, Plan, Scan
+from isowatch.geometry.rigid import Matrix, carry
+from isowatch.geometry.volume import Vector
+
+Event = Scan | Beam | Attachment
+Kind = TypeVar("Kind", Scan, Beam, Attachment)
+
+# An adaptive session can pause for over an hour; two fractions lie six hours apart.
+VISIT_GAP = timedelta(hours=2)
+
+
+def split_visits(events: Sequence[Event]) -> list[list[Event]]:
+    """What has no time stays with the rest of its own series only."""
+    visits: list[list[Event]] = []
+    last_at = datetime.min
+    for at, event in sorted(((e.at, e) for e in events if e.at), key=lambda pair: pair[0]):
+        if not visits or at - last_at > VISIT_GAP:
+            visits.append([])
+        visits[-1].append(event)
+        last_at = at
+    undated: dict[object, list[Event]] = {}
+    for event in events:
+        if event.at is None:
+            undated.setdefault(event.origin and event.origin.source, []).append(event)
+    return visits + list(undated.values())
+
+
+class VisitReader:
+    def __init__(self, record: PatientRecord, lineage: Lineage, clinic: Clinic) -> None:
+        self._record, self._lineage, self._clinic = record, lineage, clinic
+        self._matches = Matches(record)
+
+    def sessions(self, visit: list[Event]) -> list[Session]:
+        scans, beams = _only(Scan, visit), _only(Beam, visit)
+        sessions = self._treated([beam for beam in beams if beam.treats])
+        plans = tuple(session.plan for session in sessions if session.plan)
+        for session in sessions:
+            session.visit_plans = plans
+            for beam in session.beams:
+                self._position(session, beam, scans, sessions)
+        if not sessions:
+            sessions = self._untreated(visit)
+        placed = {scan for session in sessions for scan in session.scans}
+        for event in visit:
+            session = self._session_of(event, sessions)
+            if isinstance(event, Attachment):
+                session.attachments.append(event)
+            elif isinstance(event, Beam) and not event.treats:
+                session.imaging_beams.append(event)
+            elif isinstance(event, Scan) and event not in placed:
+                session.scans[event] = Purpose.SETUP
+        for session in sessions:
+            self._tell_purposes(session)
+            session.loose_registrations = [
+                registration
+                for registration in self._matches.loose
+                if registration.at and session.at
+                if abs(registration.at - session.at) <= VISIT_GAP / 2
+            ]
+        return sessions
+
+    def _new_session(self, plan_uid: str) -> Session:
+        return Session(self._record.plans.get(plan_uid), plan_uid)
+
+    def _treated(self, beams: list[Beam]) -> list[Session]:
+        latest: dict[tuple[str, str], Session] = {}
+        sessions = []
+        for beam in beams:
+            plan = beam.plan_uid, "" if beam.plan_uid else beam.plan_label.casefold()
+            if plan not in latest or _starts_again(latest[plan].beams, beam):
+                latest[plan] = self._new_session(beam.plan_uid)
+                sessions.append(latest[plan])
+            latest[plan].beams.append(beam)
+        return sessions
+
+    def _untreated(self, visit: list[Event]) -> list[Session]:
+        """No record has come, so each plan that was imaged may have been treated."""
+        scans = {scan: self._plan_imaged(scan) for scan in _only(Scan, visit)}
+        named = list(filter(None, scans.values() if scans else (e.plan_uid for e in visit)))
+        sessions = [self._new_session(plan_uid) for plan_uid in dict.fromkeys(named or [""])]
+        for session in sessions:
+            own = [scan for scan, uid in scans.items() if uid == session.plan_uid]
+            session.scans = dict.fromkeys(own, Purpose.SETUP)
+            if own:
+                session.setups.append(self._setup(own, session.plan, None))
+        return sessions
+
+    def _position(
+        self, session: Session, beam: Beam, scans: list[Scan], sessions: list[Session]
+    ) -> None:
+        """Find the scan that this beam was positioned by."""
+        before = [
+            scan
+            for scan in scans
+            if scan.at and beam.at and scan.at <= beam.at
+            if not self._clinic.are_different_machines(scan.machine, beam.machine)
+        ]
+        others = {other.plan_uid for other in sessions} - {session.plan_uid}
+        own = [scan for scan in before if self._plan_named(scan) not in others]
+        # One scan serves two plans if they were made on the same image.
+        shared = [
+            scan
+            for scan in before
+            if self._matches.online(scan, session.plan, beam.at).matrix is not None
+        ]
+        if not (own or shared):
+            return
+        setup = self._setup(own or shared, session.plan, beam)
+        if not session.setups or session.setups[-1].scan is not setup.scan:
+            session.setups.append(setup)
+            session.scans[setup.scan] = Purpose.SETUP
+            if setup.verification:
+                session.scans[setup.verification] = Purpose.VERIFICATION
+        session.setups[-1].beams.append(beam)
+
+    def _setup(self, scans: list[Scan], plan: Plan | None, beam: Beam | None) -> Setup:
+        """By the last of the scans that was matched, or else the last."""
+        matches = {scan: self._matches.online(scan, plan, beam and beam.at) for scan in scans}
+        registered = [scan for scan in scans if matches[scan].registration]
+        # A plan that was adapted on a scan is matched to it by being drawn on it.
+        drawn_on = [scan for scan in scans if plan and self._record.reference_of(plan) is scan]
+        scan = max([*registered, *drawn_on], key=scans.index, default=scans[-1])
+        verification = None if scan is scans[-1] else scans[-1]
+        isocentre_mm = beam and plan and plan.isocentre_of(beam)
+        isocentre_mm = isocentre_mm or _nearest_isocentre(plan, scan, matches[scan].matrix)
+        return Setup(scan, matches[scan], isocentre_mm, verification=verification)
+
+    def _plan_named(self, scan: Scan) -> str:
+        matched = [
+            r.plan_uid for r in self._matches.of_scan[scan] if r.plan_uid in self._record.plans
+        ]
+        return scan.plan_uid or next(iter(matched), "")
+
+    def _plan_imaged(self, scan: Scan) -> str:
+        if named := self._plan_named(scan):
+            return named
+        record = self._record
+        frames = {uid for r in self._matches.of_scan[scan] if not r.fault for uid in r.frame_uids}
+        plans = [
+            plan
+            for plan in record.plans.values()
+            if record.frame_of(plan) in {scan.frame_uid, *frames}
+        ]
+        if not frames and not plans:
+            plans = list(record.plans.values())
+        plans = [plan for plan in plans if plan.is_clinical] or plans
+        if len({self._lineage.root(plan.uid) for plan in plans}) > 1:
+            plans = self._at_the_scan(plans, scan)
+        plan = newest_plan(plans, scan.at) or (plans[0] if _are_alike(plans) else None)
+        return plan.uid if plan else ""
+
+    def _at_the_scan(self, plans: list[Plan], scan: Scan) -> list[Plan]:
+        """Of several courses' plans, those with the isocentre nearest to the scan's."""
+        distances_mm = {}
+        for plan in plans:
+            matrix = self._matches.online(scan, plan, None).matrix
+            if matrix is not None and scan.isocentre_mm and plan.isocentres_mm:
+                imaged_mm = carry(matrix, scan.isocentre_mm)
+                distances_mm[plan] = np.linalg.norm(plan.isocentres_mm - imaged_mm, axis=1).min()
+        nearest_mm = min(distances_mm.values(), default=0.0)
+        nearest = [plan for plan, mm in distances_mm.items() if mm < nearest_mm + 1]
+        return nearest or (plans if _are_alike(plans) else [])
+
+    def _session_of(self, event: Event, sessions: list[Session]) -> Session:
+        """That of the plan which it names; of those, the next to be treated, or else the last."""
+        named = [session for session in sessions if session.plan_uid == event.plan_uid] or sessions
+        ahead = [
+            (beam.at, session)
+            for session in named
+            for beam in session.beams
+            if beam.at and event.at and beam.at >= event.at
+        ]
+        return min(ahead, key=lambda pair: pair[0])[1] if ahead else named[-1]
+
+    def _tell_purposes(self, session: Session) -> None:
+        times = [beam.at for beam in session.beams if beam.at] or [datetime.max]
+        scans = sorted(session.scans, key=lambda scan: scan.at or datetime.min)
+        setup = session.setups[0] if session.setups else None
+        purposes = {}
+        for index, scan in enumerate(scans):
+            at = scan.at or datetime.min
+            if at > times[0]:
+                purposes[scan] = Purpose.AFTER if at > times[-1] else Purpose.DURING
+            elif setup and index > scans.index(setup.scan):
+                purposes[scan] = Purpose.VERIFICATION
+            else:
+                purposes[scan] = Purpose.REPEAT if index else Purpose.SETUP
+                if setup and scan is not setup.scan:
+                    match = self._matches.online(scan, session.plan, setup.scan.at)
+                    session.abandoned.append(Setup(scan, match, setup.isocentre_mm))
+        session.scans = purposes
+
+
+def _only(kind: type[Kind], visit: list[Event]) -> list[Kind]:
+    return [event for event in visit if isinstance(event, kind)]
+
+
+def _starts_again(given: list[Beam], beam: Beam) -> bool:
+    """The same beam under another fraction number."""
+    return beam.delivery != "CONTINUATION" and any(
+        (other.number, other.name) == (beam.number, beam.name)
+        and other.fraction_number != beam.fraction_number
+        for other in given
+    )
+
+
+def _are_alike(plans: list[Plan]) -> bool:
+    """Whether any of them would be checked in the same way."""
+    return len({(plan.structure_set_uid, plan.isocentres_mm) for plan in plans}) == 1
+
+
+def _nearest_isocentre(plan: Plan | None, scan: Scan, matrix: Matrix | None) -> Vector | None:
+    if not (plan and plan.isocentres_mm):
+        return None
+    if matrix is None or scan.isocentre_mm is None:
+        return plan.isocentres_mm[0]
+    imaged_mm = carry(matrix, scan.isocentre_mm)
+    return min(plan.isocentres_mm, key=lambda point_mm: float(np.linalg.norm(point_mm - imaged_mm)))

@@ -1,0 +1,219 @@
+"""A patient's series as the values that fractions are assembled from. It decodes no pixels."""
+
+import re
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import replace
+from datetime import datetime, timedelta
+from functools import lru_cache
+from itertools import chain
+from zoneinfo import ZoneInfo
+
+from pydicom import Dataset, uid
+
+from isowatch.chart.clinic import Clinic
+from isowatch.chart.objects import (
+    Attachment,
+    Beam,
+    Origin,
+    PatientRecord,
+    Plan,
+    RegisteredFrame,
+    Registration,
+    Scan,
+    Source,
+    StructureSet,
+)
+from isowatch.errors import InputError
+from isowatch.formats import attributes as read
+from isowatch.formats.dicom import read_dicom, text
+from isowatch.formats.header import Role
+from isowatch.formats.inventory import DicomFile
+from isowatch.formats.plan import read_plan
+from isowatch.formats.record import read_beams
+from isowatch.formats.references import references_of
+from isowatch.formats.registration import registered_frames, registered_items
+from isowatch.formats.scan_header import read_scan
+from isowatch.formats.structures import read_isocentres
+
+Value = Plan | StructureSet | Scan | Registration | Beam | Attachment
+Reader = Callable[[Dataset, Origin, ZoneInfo], Iterable[Value]]
+
+_READ_OBJECT_BY_OBJECT = (
+    Role.PLAN,
+    Role.STRUCTURE_SET,
+    Role.REGISTRATION,
+    Role.RECORD,
+    Role.RAW_DATA,
+)
+_SAME_ACQUISITION = timedelta(seconds=20)
+_RECONSTRUCTION_TIME = timedelta(minutes=10)
+_PHASE_WORDS = re.compile(r"\d\s*%|phase\W*\d|\b4d|average|\bave?g?\b|\bmip\b", re.I)
+
+
+def read_patient_record(sources: Iterable[Source], clinic: Clinic) -> PatientRecord:
+    """The same whatever the order of the series."""
+    record = PatientRecord()
+    for source in sorted(sources, key=lambda source: source.files[0].digest):
+        role = source.header.role
+        if role not in _READERS:
+            continue
+        for file in source.files if role in _READ_OBJECT_BY_OBJECT else source.files[:1]:
+            for value in _read(file, clinic.time_zone):
+                assert value.origin is not None
+                _enter(record, replace(value, origin=replace(value.origin, source=source)), clinic)
+    record.scans = [_with_isocentres(scan, record) for scan in _acquisitions(record.scans)]
+    return record
+
+
+def _enter(record: PatientRecord, value: Value, clinic: Clinic) -> None:
+    if isinstance(value, Scan | Beam | Attachment):
+        value = replace(value, machine=clinic.machine_name(value.machine))
+    assert value.origin is not None
+    header = value.origin.file.header
+    match value:
+        case Plan():
+            record.plans[value.uid] = value
+        case StructureSet():
+            record.structure_sets[value.uid] = value
+        case Scan():
+            scans = record.scans if header.role is Role.CBCT else record.planning_cts
+            scans.append(replace(value, sources=(value.origin.source,)))
+        case Registration():
+            record.registrations.append(value)
+        case Beam():
+            record.beams.append(value)
+        case Attachment() if header.role in (Role.PLAN, Role.STRUCTURE_SET, Role.PLANNING_CT):
+            record.faults[header.sop_uid] = value.fault
+        case Attachment():
+            record.attachments.append(value)
+
+
+# A chart is assembled anew for each object that comes, and a stored file never changes.
+@lru_cache(maxsize=4096)
+def _read(file: DicomFile, zone: ZoneInfo) -> tuple[Value, ...]:
+    header = file.header
+    origin = Origin(Source([file]), file, read.Person())
+    try:
+        dataset = read_dicom(file.path, pixels=False)
+        origin = replace(origin, person=read.person_in(dataset))
+        return tuple(_READERS[header.role](dataset, origin, zone))
+    except OSError:
+        raise
+    except Exception as error:  # pydicom converts values on access, and can trip on any of them
+        fault = f"A {header.role.words} cannot be read: {error}"
+        return (Attachment(origin, header.acquired_at, header.machine, header.plan_uid, fault),)
+
+
+def _structure_set(dataset: Dataset, origin: Origin, _zone: ZoneInfo) -> Iterator[StructureSet]:
+    frames = read.items(dataset, "ReferencedFrameOfReferenceSequence", "StructureSetROISequence")
+    keywords = "FrameOfReferenceUID", "ReferencedFrameOfReferenceUID"
+    isocentres = {point.kind: point.position_mm for point in read_isocentres(dataset)}
+    yield StructureSet(
+        origin,
+        text(dataset, "SOPInstanceUID"),
+        tuple(dict.fromkeys(filter(None, (text(f, k) for f in frames for k in keywords)))),
+        references_of(dataset).series_uids,
+        isocentres.get("ACQ_ISOCENTER"),
+        isocentres.get("INITLASERISO"),
+    )
+
+
+def _registration(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Iterator[Registration]:
+    frames: list[RegisteredFrame] = []
+    fault = ""
+    if text(dataset, "SOPClassUID") == uid.RawDataStorage:
+        if text(dataset, "Modality") != "REG":
+            return
+        fault = "The match is stored in its maker's private form, which isowatch cannot read."
+    else:
+        try:
+            for item, matrix in registered_items(dataset):
+                images = read.items(item, "ReferencedImageSequence")
+                image_uids = frozenset(text(i, "ReferencedSOPInstanceUID") for i in images)
+                frames.append(
+                    RegisteredFrame(text(item, "FrameOfReferenceUID"), image_uids, matrix)
+                )
+        except InputError as error:
+            fault = str(error)
+    # Saving and exporting come after the match, and either can set any of these.
+    times = [read.moment(dataset, stage) for stage in ("Content", "Series", "InstanceCreation")]
+    at = times[0] or times[1] or times[2]
+    references = references_of(dataset)
+    yield Registration(
+        origin,
+        read.on_clinic_clock(at, dataset, zone),
+        " ".join(
+            text(dataset, k) for k in ("ContentLabel", "ContentDescription", "SeriesDescription")
+        ),
+        next(iter(references.plan_uids), ""),
+        registered_frames(dataset),
+        references.series_uids,
+        tuple(frames),
+        fault,
+    )
+
+
+def _attachment(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Iterator[Attachment]:
+    header = origin.file.header
+    yield Attachment(
+        origin,
+        read.on_clinic_clock(header.acquired_at, dataset, zone),
+        text(dataset, "RadiationMachineName") or header.machine,
+        header.plan_uid or next(iter(references_of(dataset).plan_uids), ""),
+    )
+
+
+_READERS: dict[Role, Reader] = {
+    Role.PLAN: lambda *given: [read_plan(*given)],
+    Role.STRUCTURE_SET: _structure_set,
+    Role.REGISTRATION: _registration,
+    Role.RAW_DATA: _registration,
+    Role.RECORD: read_beams,
+    **dict.fromkeys((Role.CBCT, Role.PLANNING_CT), lambda *given: [read_scan(*given)]),
+    **dict.fromkeys((Role.PROJECTION, Role.PORTAL, Role.COMPTON, Role.PGT), _attachment),
+}
+
+
+def _acquisitions(series: list[Scan]) -> list[Scan]:
+    """The phases of a 4D scan, and a second reconstruction, are one acquisition."""
+    groups: list[list[Scan]] = []
+    for scan in sorted(series, key=lambda scan: (scan.at or datetime.min, scan.series_uid)):
+        for group in groups:
+            if _is_same_acquisition(group, scan):
+                group.append(scan)
+                break
+        else:
+            groups.append([scan])
+    return [replace(g[0], sources=tuple(chain(*(scan.sources for scan in g)))) for g in groups]
+
+
+def _is_same_acquisition(group: list[Scan], scan: Scan) -> bool:
+    first = group[0]
+    if not scan.frame_uid or first.frame_uid != scan.frame_uid:
+        return False
+    if first.event_uid and scan.event_uid:
+        return first.event_uid == scan.event_uid
+    if not (first.at and scan.at):
+        return False
+    descriptions = [member.origin.file.header.description for member in (*group, scan)]
+    are_phases = len(set(descriptions)) > len(group) and all(map(_PHASE_WORDS.search, descriptions))
+    return scan.at - first.at <= (_RECONSTRUCTION_TIME if are_phases else _SAME_ACQUISITION)
+
+
+def _with_isocentres(scan: Scan, record: PatientRecord) -> Scan:
+    series_uids = {source.header.series_uid for source in scan.sources}
+    alone = sum(other.frame_uid == scan.frame_uid for other in record.scans) == len(scan.sources)
+    for structures in record.structure_sets.values():
+        is_its_own = series_uids.intersection(structures.series_uids) or (
+            alone and scan.frame_uid in structures.frame_uids
+        )
+        if is_its_own and structures.acquisition_isocentre_mm:
+            return replace(
+                scan,
+                isocentre_mm=structures.acquisition_isocentre_mm,
+                laser_isocentre_mm=structures.laser_isocentre_mm,
+            )
+    # A planning CT's grid can be centred on its frame's origin too, and that is no isocentre.
+    if any(ct.frame_uid == scan.frame_uid for ct in record.planning_cts):
+        return replace(scan, isocentre_mm=None)
+    return scan

@@ -119,7 +119,7 @@ def test_flag_rates_and_waits_by_machine_and_month(node):
 
     course.review(half_reviewed, "site", hours=7)
     (march,) = figures(node, FigureQuestion(machine="tb1"))["flags"]
-    assert (march["open"], march["median_hours"]) == (0, 2)
+    assert (march["open"], march["median_hours"]) == (0, 4.5)
     (shift,) = figures(node, FigureQuestion(check="shift", until=date(2025, 3, 31)))["flags"]
     assert (shift["flagged"], shift["median_hours"]) == (1, 5)
 
@@ -153,6 +153,8 @@ def test_drift_is_a_clear_rise_over_the_same_machines_earlier_months(node):
     drifting = {(row["machine"], row["month"]) for row in models if row["drifting"]}
     assert drifting == {("TB1", "2025-04"), ("TB1", "2025-05")}
     assert (models[-1]["doubt_rate"], models[-1]["mean_confidence"]) == (0.025, 0.89)
+    may = FigureQuestion(since=date(2025, 5, 2), machine="TB1")
+    assert [row["drifting"] for row in figures(node, may)["models"]] == [True]
 
 
 def test_results_of_the_first_release_are_found_too(node):

@@ -50,6 +50,8 @@ def labelled(node, day, count, uncertain=0, machine="TB1", version="v1"):
             is_sure = number >= uncertain
             body = {"kind": "region", "patient_id": "L", "model": {"name": "m", "version": version}}
             body |= {"status": "ok", "region": "pelvis"} if is_sure else {"status": "uncertain"}
+            body |= {"reason": None if is_sure else "Two regions fit.", "notes": []}
+            body |= {"complete": True, "also_shows": []}
             body["probabilities"] = {"pelvis": 0.9 if is_sure else 0.5, "extremity": 0.1}
             result = Result(series=series, kind="region", analysis="region", part="", body=body)
             result.inputs = []

@@ -2,17 +2,27 @@
 
 import math
 from collections import defaultdict
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from datetime import date
+from statistics import median
 from typing import Any
 
 from pydantic import Field
 from sqlalchemy import ColumnElement, case, func, select
-from sqlalchemy.orm import InstrumentedAttribute, Session
+from sqlalchemy.orm import Session
 
 from isowatch.checks.verdict import Verdict
 from isowatch.errors import InputError
 from isowatch_services.core import tallies
-from isowatch_services.core.audit_search import CHECKS, Keyword, Period, Words, require_known, same
+from isowatch_services.core.audit_search import (
+    ANALYSES,
+    CHECKS,
+    Keyword,
+    Period,
+    Words,
+    require_known,
+    same,
+)
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables.tallies import Tally
 
@@ -35,21 +45,24 @@ class FigureQuestion(Period):
     machine: Words | None = None
     check: Keyword | None = Field(None, description="Count this check. Without it, fractions.")
 
+    @property
+    def scope(self) -> list[ColumnElement[bool]]:
+        machine = [] if self.machine is None else [same(Tally.machine, self.machine)]
+        return [*self.days(Tally.day), *machine]
+
 
 def figures(node: Node, question: FigureQuestion) -> dict[str, list[dict[str, Any]]]:
     """Of current, clinical results; the latest month first."""
     if question.check not in (None, *CHECKS):
         raise InputError(f"There is no check {question.check!r}. Use {', '.join(CHECKS)}.")
     tallies.refresh(node)
-    scope = question.days(Tally.day)
-    if question.machine is not None:
-        scope.append(same(Tally.machine, question.machine))
+    scope = question.scope
     with node.database.read() as db:
         checks = _rates(db, [Tally.name.label("check")], [*scope, Tally.name.in_(CHECKS)])
         found = {
             "flags": _flags(db, scope, question.check or tallies.ANY_CHECK),
             "checks": sorted(checks, key=lambda row: CHECKS.index(row["check"])),
-            "models": _models(db, scope),
+            "models": _models(db, question),
         }
     if not any(found.values()):
         require_known(node, question)
@@ -97,37 +110,43 @@ def _flags(db: Session, scope: list[ColumnElement[bool]], name: str) -> list[dic
             "reviewed": len(waits_s[key]),
             "known": known[key],
             "open": row["flagged"] - len(waits_s[key]) - known[key],
-            "median_hours": _quantile_hours(waits_s[key], 0.5),
-            "slowest_tenth_hours": _quantile_hours(waits_s[key], 0.9),
+            "median_hours": _hours(median, waits_s[key]),
+            "slowest_tenth_hours": _hours(_slowest_tenth, waits_s[key]),
         }
     return _latest_first(rows)
 
 
-def _quantile_hours(waits_s: list[int], share: float) -> float | None:
-    """By nearest rank: always a wait that happened."""
-    return (
-        round(sorted(waits_s)[math.ceil(share * len(waits_s)) - 1] / 3600, 3) if waits_s else None
-    )
+def _hours(statistic: Callable[[list[int]], float], waits_s: list[int]) -> float | None:
+    return round(statistic(waits_s) / 3600, 3) if waits_s else None
 
 
-def _models(db: Session, scope: list[ColumnElement[bool]]) -> list[dict[str, Any]]:
-    groups: list[InstrumentedAttribute[str]] = [Tally.name, Tally.month, Tally.machine]
+def _slowest_tenth(waits_s: list[int]) -> int:
+    return sorted(waits_s)[math.ceil(0.9 * len(waits_s)) - 1]
+
+
+def _models(db: Session, question: FigureQuestion) -> list[dict[str, Any]]:
+    """The months before the period are read too: a drift is measured against them."""
+    is_asked = (Tally.day >= (question.since or date.min)).label("is_asked")
+    groups = Tally.name, Tally.month, Tally.machine, Tally.model_version, is_asked
     sums = Tally.counted, Tally.unanswered, Tally.corrected, Tally.confidences, Tally.confidence_sum
     query = (
-        select(*groups, Tally.model_version, *map(func.sum, sums))
-        .where(*scope, Tally.verdict == "", Tally.model_version != "", Tally.counted > 0)
-        .group_by(*groups, Tally.model_version)
+        select(*groups, *map(func.sum, sums))
+        .where(*question.model_copy(update={"since": None}).scope, Tally.name.in_(ANALYSES))
+        .where(Tally.model_version != "", Tally.counted > 0)
+        .group_by(*groups)
         .order_by(*groups)
     )
     rows = []
     earlier: dict[tuple[str, str, str], tuple[int, int]] = {}
-    for kind, month, machine, version, *totals in db.execute(query):
+    for kind, month, machine, version, is_in_period, *totals in db.execute(query):
         count, unanswered, corrected, confidences, confidence_sum = totals
         doubts = min(count, unanswered + corrected)
         doubts_before, count_before = earlier.get((kind, machine, version), (0, 0))
         is_drifting = _has_risen(doubts_before, count_before, doubts, count)
         if not is_drifting:  # a drift that lasts must not become the norm
             earlier[kind, machine, version] = doubts_before + doubts, count_before + count
+        if not is_in_period:
+            continue
         rows.append(
             {
                 "month": month,

@@ -18,7 +18,7 @@ from isowatch_services.core.acknowledgements import covering
 from isowatch_services.core.node import Node
 from isowatch_services.core.reviews import standing_review
 from isowatch_services.core.tables import AuditEvent, Result, Review, User
-from isowatch_services.core.tables.tallies import Tally
+from isowatch_services.core.tables.tallies import StaleDay, Tally
 
 CHECKS = (*map(str, Check), "range")
 ANALYSES = ("region", "projection", "diaphragm", "compton", "pgt", "object")
@@ -93,13 +93,15 @@ def choices(db: Session, what: str) -> list[str]:
     """What a question's `machine`, `check`, `reviewer` or `model_version` can be."""
     if what == "check":
         return [*CHECKS, *ANALYSES]
-    column = User.name if what == "reviewer" else getattr(Tally, what)
-    return sorted(db.scalars(select(column).where(column != "").distinct()))
+    if what == "reviewer":
+        return sorted(db.scalars(select(User.name)))
+    counted = db.scalars(select(getattr(Tally, what)).distinct())
+    latest = select(getattr(Result, what)).where(Result.day.in_(select(StaleDay.day)))
+    return sorted(filter(None, {*counted, *db.scalars(latest.distinct())}))
 
 
 def require_known(node: Node, question: Period) -> None:
     """Asked of an empty answer: a slip of the finger must not read as "no flags"."""
-    tallies.refresh(node)
     with node.database.read() as db:
         for what in ("machine", "check", "reviewer", "model_version"):
             if (typed := getattr(question, what, None)) is None:

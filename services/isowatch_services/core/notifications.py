@@ -58,7 +58,7 @@ def due_channels(db: Session) -> Sequence[str]:
 
 def waiting(db: Session) -> dict[str, int]:
     query = select(Notification.channel, func.count()).filter_by(sent_at=None)
-    return dict(db.execute(query.group_by(Notification.channel)).tuples().all())
+    return dict(db.execute(query.group_by(Notification.channel)).all())
 
 
 def take_due(db: Session, settings: Settings, channel: str, limit: int) -> list[Notice]:

@@ -14,6 +14,7 @@ from isowatch.formats.toml_files import Section
 from isowatch.keys import key_of
 from isowatch_services.core import tallies
 from isowatch_services.core.audit_search import Period, RowId, Words, as_name, same
+from isowatch_services.core.planner import unindexed
 from isowatch_services.core.reviews import standing_review
 from isowatch_services.core.standing import OPEN_JOB_STATES, ReviewState, is_pending
 from isowatch_services.core.tables import Chart, Fraction, FractionSeries, Job, Result, Review
@@ -126,8 +127,7 @@ def results(query: ResultQuery) -> dict[str, Any]:
     """Results of analyses and checks, newest first."""
     chosen = select(Result.id).order_by(Result.id.desc())
     if query.kind is not None:
-        # With a patient, as an expression: SQLite would else take the far wider index of kinds.
-        kind = Result.kind if query.patient_id is None else Result.kind + ""
+        kind = Result.kind if query.patient_id is None else unindexed(Result.kind)
         chosen = chosen.where(kind == query.kind.lower())
     if not query.superseded:
         chosen = chosen.where(Result.superseded_at.is_(None))

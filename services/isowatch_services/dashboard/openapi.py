@@ -8,6 +8,7 @@ from flask import Blueprint, Flask, request, url_for
 from flask.typing import ResponseReturnValue
 from pydantic import BaseModel
 from spectree import Response, SecurityScheme, SpecTree
+from spectree.models import SecureType, SecuritySchemeData
 from werkzeug.exceptions import BadRequest, HTTPException
 
 from isowatch import __version__
@@ -32,7 +33,9 @@ _spec = SpecTree(
     validation_error_model=Error,
     naming_strategy=lambda model: model.__name__,
     nested_naming_strategy=lambda _parent, child: child,
-    security_schemes=[SecurityScheme(name="token", data={"type": "http", "scheme": "bearer"})],
+    security_schemes=[
+        SecurityScheme(name="token", data=SecuritySchemeData(type=SecureType.HTTP, scheme="bearer"))
+    ],
     security={"token": []},
 )
 

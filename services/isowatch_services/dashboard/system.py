@@ -76,7 +76,7 @@ def _services(db: Session) -> list[dict[str, Any]]:
     )
     queues = {row.queue: row for row in db.execute(counts.where(_UNDONE).group_by(Job.queue))}
     beats = select(Heartbeat.service, func.max(Heartbeat.seen_at)).group_by(Heartbeat.service)
-    seen, silent = dict(db.execute(beats).tuples().all()), silent_services(db)
+    seen, silent = dict(db.execute(beats).all()), silent_services(db)
     return [
         {"name": name, "runs": name not in silent, "seen": seen.get(name), "jobs": queues.get(name)}
         for name in SERVICES
@@ -90,7 +90,7 @@ def _destinations(db: Session) -> Iterator[dict[str, Any]]:
     recent = select(Delivery.destination, Delivery.sent_at).where(~_UNSENT)
     sent = recent.order_by(Delivery.sent_at.desc()).limit(_RECENT_ROWS).subquery()
     latest = select(sent.c.destination, func.max(sent.c.sent_at)).group_by(sent.c.destination)
-    last_sent = dict(db.execute(latest).tuples().all())
+    last_sent = dict(db.execute(latest).all())
     addresses = {
         d.name: d.url or f"{d.ae_title} at {d.host}:{d.port}" for d in node.settings.destinations
     }
@@ -111,7 +111,7 @@ def _senders(db: Session) -> dict[str, Any]:
     rows = recent.limit(_RECENT_ROWS).subquery()
     heard = db.execute(select(rows.c.sender, func.max(rows.c.received_at)).group_by(rows.c.sender))
     listed = dict.fromkeys(caller.ae_title for caller in node.settings.listener.callers)
-    return listed | dict(heard.tuples().all())
+    return listed | dict(heard.all())
 
 
 def _last_verification(db: Session) -> AuditEvent | None:

@@ -64,6 +64,17 @@ def test_it_returns(node, course, day, flag, why):
     assert why in returned
 
 
+def test_a_known_rotation_is_bounded_by_its_own_size(node, course):
+    def turned(deg, shift_mm):
+        return weight_loss(shift_mm, ["rotation"], numbers={"by_finding": {"rotation": deg}})
+
+    acknowledge(node, course.treat(0, shift=turned(4, 2)), "shift", bound=2.5)
+    course.treat(1, shift=turned(5, 9))
+    course.treat(2, shift=turned(5.1, 1))
+
+    assert [row.review_state for row in rows(node, Fraction)[1:]] == ["acknowledged", "open"]
+
+
 def test_it_covers_no_other_plan_patient_check_or_earlier_day(node, course):
     acknowledge(node, course.treat(1, anatomy=weight_loss()))
 

@@ -58,14 +58,17 @@ def test_search_and_the_due_list(node, visitor):
 
 def test_the_patient_page_shows_the_course_and_is_audited(node, visitor):
     course = CourseRows(node)
-    trend = {"shift_mm": [1, -2, 3], "outline_mm": -12, "amplitude_mm": None, "range_mm": 1.5}
-    fraction = course.treat(0, details={"trend": trend}, anatomy=weight_loss())
+    trend = {"shift_mm": [None, -2, 3], "outline_mm": -12, "amplitude_mm": None}
+    protons = {"numbers": {"shift_mm": -1.5}}
+    fraction = course.treat(0, details={"trend": trend}, anatomy=weight_loss(), range=protons)
     get = visitor("viewer").get
 
     page = get(f"/patients/{course.chart_id}").text
 
     assert f'class="badge flag" href="/fractions/{fraction}"' in page
     assert "Change of outline: last -12.0 mm." in page
+    assert "Couch correction: last -2.0 mm posterior, 3.0 mm superior." in page
+    assert "(deeper is positive): last -1.5 mm." in page
     assert "Breathing" not in page
     assert "Merge, or move" not in page
     assert rows(node, AuditEvent)[-1].action == "patient viewed"

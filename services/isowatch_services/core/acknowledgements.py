@@ -152,7 +152,9 @@ def _excess(known: Acknowledgement, result: Result) -> str | None:
         return f"Its acknowledgement does not cover: {', '.join(new).replace('_', ' ')}."
     if body.get("value") is None or (body.get("unit") or "") != known.unit:
         return "It has no number to compare with the acknowledged bound."
-    if not body["value"] <= known.bound:
+    # Flagged for a rotation alone, a shift that is within its tolerance may vary as it likes.
+    is_beside_the_point = _sizes(result) and body["value"] <= (body.get("tolerance") or 0)
+    if not (body["value"] <= known.bound or is_beside_the_point):
         return f"It has worsened past the acknowledged {known.bound:g} {known.unit}."
     for name, size in _sizes(result).items():
         if not size <= known.finding_bounds.get(name, math.inf):

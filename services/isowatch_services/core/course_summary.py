@@ -9,6 +9,7 @@ from zoneinfo import ZoneInfo
 from sqlalchemy import select
 from sqlalchemy.orm import Session, selectinload
 
+from isowatch.checks.verdict import Verdict
 from isowatch.course.summary import CheckLine, FractionLine, Signature, Summary
 from isowatch.names import person
 from isowatch_services.core import acknowledgements, patients
@@ -87,8 +88,16 @@ def _fraction_line(
         checks=tuple(_check_line(db, check) for check in checks),
         is_escalated=fraction.review_state == ReviewState.ESCALATED,
         is_commissioned=all(check.body.get("commissioned", True) for check in checks),
-        trend=details.get("trend") or {},
+        trend={"range_mm": _range_shift_mm(checks)} | (details.get("trend") or {}),
     )
+
+
+def _range_shift_mm(checks: Sequence[Result]) -> float | None:
+    """The largest of the fraction's fields. One that is for research only is left out."""
+    judged = [check.body for check in checks if check.body["verdict"] != Verdict.NOT_CHECKED]
+    numbers = [body.get("numbers") or {} for body in judged if body["check"] == "range"]
+    shifts_mm: list[float] = [n["shift_mm"] for n in numbers if "shift_mm" in n]
+    return max(shifts_mm, key=abs, default=None)
 
 
 def _check_line(db: Session, check: Result) -> CheckLine:

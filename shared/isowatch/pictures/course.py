@@ -24,11 +24,13 @@ class Trend(NamedTuple):
     title: str
     curves: tuple[str, ...]
     # For each fraction that has it: its day as a number, whether it is flagged, and the values.
-    points: tuple[tuple[float, bool, tuple[float, ...]], ...]
+    points: tuple[tuple[float, bool, tuple[float | None, ...]], ...]
 
     def __str__(self) -> str:
         last = zip(self.points[-1][2], self.curves, strict=True)
-        values = ", ".join(f"{value:.1f} mm {curve}".strip() for value, curve in last)
+        values = ", ".join(
+            f"{value:.1f} mm {curve}".strip() for value, curve in last if value is not None
+        )
         return f"{self.title}: last {values}."
 
 
@@ -68,17 +70,18 @@ def draw_trends(trends: tuple[Trend, ...], form: Literal["png", "svg"]) -> bytes
     for number, trend in enumerate(trends, 1):
         axes = figure.add_subplot(rows, columns, number)
         days, flagged, values_mm = map(np.array, zip(*trend.points, strict=True))
+        values_mm = values_mm.astype(float)  # a centred couch hides the lateral correction
         axes.axhline(0, color="#7d8896", linewidth=0.8)
         for curve, curve_mm, (colour, mark) in zip(
             trend.curves, values_mm.T, _STYLES, strict=False
         ):
             axes.plot(days, curve_mm, color=colour, marker=mark, ms=3.5, lw=1, label=curve)
         if flagged.any():
-            largest = np.abs(values_mm).argmax(axis=1)
+            largest = np.nanargmax(np.abs(values_mm), axis=1)
             marked_mm = values_mm[np.arange(len(days)), largest][flagged]
             axes.plot(days[flagged], marked_mm, "^", ms=11, mfc="none", mec="#b3261e", label="flag")
         axes.set_title(f"{trend.title}, mm", loc="left", fontsize=10, y=1)
-        low_mm, high_mm = min(values_mm.min(), 0), max(values_mm.max(), 2)
+        low_mm, high_mm = min(np.nanmin(values_mm), 0), max(np.nanmax(values_mm), 2)
         span_mm = high_mm - low_mm
         axes.set_ylim(low_mm - 0.1 * span_mm, high_mm + 0.35 * span_mm)
         axes.set_xlim(first - 0.3, last + 0.3)

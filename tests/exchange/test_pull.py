@@ -10,6 +10,7 @@ from pydicom import uid
 
 from isowatch_services.cli.main import main
 from isowatch_services.cli.pulling import pull_from
+from isowatch_services.core.intake import mark_transfer
 from isowatch_services.core.node import open_existing_node
 from isowatch_services.core.tables import Series, StoredObject
 from isowatch_services.exchange.pull import fetching, search
@@ -79,7 +80,7 @@ def test_a_day_comes_with_just_what_it_refers_to_and_only_once(aria, pulling):
     assert here(node) == needed
     assert aria.sent == dict.fromkeys(needed, 1)
     assert (first["fetched"], first["faults"], first["absent"]) == (len(needed), [], [])
-    assert second["fetched"] == 0
+    assert (second["fetched"], second["known"]) == (0, len(needed))
 
 
 @pytest.mark.parametrize("retrieve", ["move", "get", None])
@@ -136,6 +137,16 @@ def test_a_scan_with_failed_slices_is_unfinished_until_they_come(aria, pulling):
     assert pull(node)["faults"] == []
     assert not any(series.unfinished for series in rows(node, Series))
     assert set(aria.sent.values()) == {1}
+
+
+def test_a_scan_whose_transfer_broke_off_after_its_last_slice_is_found_whole(aria, pulling):
+    aria.add(scan := Course().scan(DAY))
+    node = pulling(aria)
+    mark_transfer(node, [receive(node, scan)[0].series_id], unfinished=True)
+
+    pull(node)
+
+    assert (rows(node, Series)[0].unfinished, aria.sent) == (False, {})
 
 
 def test_a_move_that_breaks_off_is_taken_up_where_it_stopped(aria, pulling):

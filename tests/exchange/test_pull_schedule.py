@@ -1,3 +1,4 @@
+import time
 from datetime import UTC, datetime, timedelta
 
 import pytest
@@ -6,7 +7,7 @@ from sqlalchemy import update
 from isowatch_services.core import jobs
 from isowatch_services.core.pulls import due_at, pull_trouble
 from isowatch_services.core.settings import Settings
-from isowatch_services.core.tables import Job, JobState, now
+from isowatch_services.core.tables import Job, JobState, StoredObject, now
 from isowatch_services.core.tables.exchange import PullState
 from isowatch_services.core.worker import run_job
 from isowatch_services.exchange import dispatch
@@ -139,6 +140,27 @@ def test_a_pull_gives_way_to_other_work_and_then_goes_on(node, aria, course, mon
     assert len(set(sent_by_turn)) > 4
     assert aria.sent == dict.fromkeys(uids(course.planning, today), 1)
     assert sum(query.QueryRetrieveLevel == "STUDY" for query in aria.queries) == 1
+
+
+@sqlite_only
+def test_a_slow_source_cannot_hold_the_worker_past_its_time(make_node, aria):
+    """A retrieval is broken off at an eighth of the job's time limit, and taken up again."""
+    (port,) = free_ports(1)
+    source = aria.source | {"every_minutes": 10}
+    node = make_node(listener={"port": port}, sources=[source], work={"time_limit_s": 24})
+    aria.add(scan := Course(planned_on=ago(1)).scan(ago(1), 6))
+    slow = uids(scan[1:3])
+    aria.before_sending = lambda _event, sop_uid: sop_uid in slow and time.sleep(1.7)
+    pulls.tick(node)
+
+    with aria.running(ISOWATCH=port), listening(node):
+        assert take_turn(node).is_open
+        assert aria.sent.total() < len(scan)
+        slow.clear()
+        while take_turn(node).is_open:
+            pass
+
+    assert {stored.header.sop_uid for stored in rows(node, StoredObject)} == uids(scan)
 
 
 @sqlite_only

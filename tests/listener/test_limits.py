@@ -13,6 +13,7 @@ from isowatch_services.core.node import open_existing_node
 from isowatch_services.core.receiving import OUT_OF_RESOURCES, TOO_LARGE
 from isowatch_services.core.store import Store
 from isowatch_services.core.tables import StoredObject
+from isowatch_services.listener import storage
 from isowatch_services.listener.storage import listening
 from tests.support import scans
 from tests.support.nodes import rows
@@ -85,6 +86,15 @@ def test_a_pdu_past_the_limit_ends_its_connection_unread(make_node):
     address = "127.0.0.1", node.settings.listener.port
     with listening(node), socket.create_connection(address, timeout=8) as connection:
         connection.sendall(struct.pack(">BBL", 1, 0, 2**31))
+        assert connection.recv(1) == b""
+
+
+def test_a_sender_that_stalls_within_a_pdu_is_dropped(make_node, monkeypatch):
+    monkeypatch.setattr(storage, "IDLE_TIMEOUT_S", 1)
+    node = make_node(listener={"port": free_ports(1)[0]})
+    address = "127.0.0.1", node.settings.listener.port
+    with listening(node), socket.create_connection(address, timeout=8) as connection:
+        connection.sendall(struct.pack(">BBL", 1, 0, 100) + b"half")
         assert connection.recv(1) == b""
 
 

@@ -59,7 +59,9 @@ def pull_from(
 
 def _run_with_progress(pull: Pull, name: str, patient_id: str | None) -> None:
     tally = pull.tally
-    with tqdm(desc=f"Pulling {name}", unit=" studies", delay=2, leave=False, miniters=0) as bar:
+    with tqdm(
+        desc=f"Pulling {name}", unit=" studies", delay=2, leave=False, miniters=0, mininterval=0.5
+    ) as bar:
         for _ in pull.steps(patient_id):
             bar.total = tally.studies
             bar.set_postfix_str(f"{tally.fetched} objects fetched", refresh=False)

@@ -17,7 +17,8 @@ MAX_OBJECTS = 100_000  # in one request
 def report_on(node: Node, commitment: Commitment) -> tuple[int, Dataset]:
     """The event type and information. Each file is read back, and compared with its digest."""
     stored = held(node, (sop_uid for _, sop_uid in commitment.objects))
-    committed, failed = [], []
+    committed: list[Dataset] = []
+    failed: list[Dataset] = []
     for sop_class_uid, sop_uid in commitment.objects:
         item = Dataset()
         item.ReferencedSOPClassUID, item.ReferencedSOPInstanceUID = sop_class_uid, sop_uid

@@ -5,15 +5,19 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
+from math import ceil
+from struct import pack
 from typing import Any
 
 from pydicom import uid
 from pynetdicom import AE, _config, evt
 from pynetdicom.events import Event
 
+from isowatch import __version__
 from isowatch.errors import InputError
 from isowatch_services.core.settings.peers import Tls
 
+IMPLEMENTATION_UID = uid.UID("2.25.253657106386417398015377895401185905698")
 MAX_PDU_BYTES = 2**20  # what we ask of peers
 TOLERATED_PDU_BYTES = 2**26  # some ignore that
 PLAIN_SYNTAXES: list[str] = [uid.ExplicitVRLittleEndian, uid.ImplicitVRLittleEndian]
@@ -27,17 +31,21 @@ def application_entity(ae_title: str) -> AE:
     _config.LOG_REQUEST_IDENTIFIERS = _config.LOG_RESPONSE_IDENTIFIERS = False
     entity = AE(ae_title)
     entity.maximum_pdu_size = MAX_PDU_BYTES
+    entity.implementation_class_uid = IMPLEMENTATION_UID
+    entity.implementation_version_name = f"ISOWATCH_{__version__}"[:16]
     return entity
 
 
-def _read(connection: socket.socket, count: int) -> bytearray:
+def _read(connection: socket.socket, count: int) -> memoryview:
     """pynetdicom reads 4 KiB at a time, and as much as a peer announces."""
     if count > TOLERATED_PDU_BYTES:
         raise ConnectionAbortedError("The PDU is too long.")
-    received = bytearray()
-    while len(received) < count and (part := connection.recv(min(count - len(received), 2**17))):
-        received += part
-    return received
+    # One call, and one wait for the GIL, where the kernel can gather the parts.
+    flags = 0 if isinstance(connection, ssl.SSLSocket) else socket.MSG_WAITALL
+    received, filled = memoryview(bytearray(count)), 0
+    while filled < count and (part := connection.recv_into(received[filled:], 0, flags)):
+        filled += part
+    return received[:filled]
 
 
 def _tune_connection(event: Event) -> None:
@@ -45,7 +53,12 @@ def _tune_connection(event: Event) -> None:
     # With Nagle's algorithm each object waits 40 ms for a delayed acknowledgement.
     transport.socket.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
     # A peer that stalls within a PDU would otherwise hold its thread for ever.
-    transport.socket.settimeout(event.assoc.network_timeout)
+    timeout_s = event.assoc.network_timeout
+    if isinstance(transport.socket, ssl.SSLSocket):
+        transport.socket.settimeout(timeout_s)
+    elif timeout_s:  # the kernel's own, since Python's costs each read a poll
+        for option in (socket.SO_RCVTIMEO, socket.SO_SNDTIMEO):
+            transport.socket.setsockopt(socket.SOL_SOCKET, option, pack("ll", ceil(timeout_s), 0))
     transport.recv = partial(_read, transport.socket)
 
 

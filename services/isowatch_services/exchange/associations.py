@@ -43,7 +43,7 @@ def open_association(
             list(contexts),
             peer.ae_title,
             ext_neg=list(roles),
-            tls_args=tls and (tls, peer.host),
+            tls_args=(tls, peer.host) if tls else None,
             evt_handlers=[TUNED, (evt.EVT_CONN_OPEN, _keep_answers_for_the_asker), *handlers],
         )
     except (OSError, UnicodeError) as error:

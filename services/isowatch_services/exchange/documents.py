@@ -6,7 +6,7 @@ from isowatch.formats.header import CT_CLASSES
 
 # By the words of `send`. The first of each is the usual one.
 SOP_CLASSES: dict[str, tuple[uid.UID, ...]] = {
-    "sr": (uid.ComprehensiveSRStorage, uid.Comprehensive3DSRStorage),
+    "sr": (uid.ComprehensiveSRStorage,),
     "seg": (uid.SegmentationStorage,),
     "capture": (uid.SecondaryCaptureImageStorage,),
     "image": (uid.ParametricMapStorage,),

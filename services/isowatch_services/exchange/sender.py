@@ -56,11 +56,3 @@ def _send(association: Association, dataset: Dataset) -> None:
         raise ConnectionError(f"The destination is out of resources (status {answer.Status:04X}).")
     if code_to_category(answer.Status) not in (STATUS_SUCCESS, STATUS_WARNING):
         raise RefusedError(f"It answered with status {answer.Status:04X}.")
-
-
-send = _send
-
-
-def associate(peer, own_title, kinds):  # type: ignore[no-untyped-def]
-    contexts = [build_context(*kind) for kind in set(kinds)]
-    return released(open_association(Settings(listener={"ae_title": own_title}), peer, contexts))

@@ -24,6 +24,7 @@ from isowatch_services.core.receiving import Receiver, receiving
 from isowatch_services.listener import latency
 from isowatch_services.listener.commitment import Committer
 
+SERVICES = {Verification: None, StorageCommitmentPushModel: PLAIN_SYNTAXES}  # beside storage
 REQUEST_TIMEOUT_S = 10  # for the TLS handshake, and again for the association request
 IDLE_TIMEOUT_S = 300
 _UNKNOWN_CALLER = (0x01, 0x01, 0x03)  # permanent, by the service user, calling AE title
@@ -58,8 +59,8 @@ def listening(node: Node) -> Iterator[None]:
     entity.maximum_associations = settings.max_associations
     entity.require_calling_aet = [caller.ae_title for caller in settings.callers]
     entity.acse_timeout, entity.network_timeout = REQUEST_TIMEOUT_S, IDLE_TIMEOUT_S
-    entity.add_supported_context(Verification)
-    entity.add_supported_context(StorageCommitmentPushModel, PLAIN_SYNTAXES)
+    for service, syntaxes in SERVICES.items():
+        entity.add_supported_context(service, syntaxes)
     ports: dict[int, ssl.SSLContext | None] = {} if settings.tls_only else {settings.port: None}
     if settings.tls_port:
         ports[settings.tls_port] = tls_context(node.settings.tls, is_server=True)

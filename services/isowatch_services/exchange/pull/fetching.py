@@ -4,10 +4,13 @@ import time
 from collections.abc import Collection, Generator, Iterator
 from dataclasses import dataclass, field
 
+from sqlalchemy import select
+
 from isowatch.formats.header import Role
 from isowatch_services.core.holdings import held
 from isowatch_services.core.intake import mark_transfer
 from isowatch_services.core.node import Node
+from isowatch_services.core.tables import Series
 from isowatch_services.exchange.pull.link import Link, Outcome
 from isowatch_services.exchange.pull.queries import RemoteSeries, Study
 
@@ -43,28 +46,40 @@ class Fetcher:
         self._node, self._link, self._tally = node, link, tally
         self._counted: set[str] = set()
 
-    def fetch(self, series: RemoteSeries, wanted: Collection[str], *, is_all: bool) -> Steps:
+    def take_stock(self, wanted: Collection[str]) -> list[str]:
+        """Those that are missing; the others count as known."""
         missing = self._missing(wanted)
         self._tally.known += len(set(wanted) - set(missing) - self._counted)
         self._counted.update(wanted)
-        if not missing:
-            return
-        is_new = is_all and len(missing) == len(wanted)
-        outcome = yield from self._try_each_way(series, missing, is_new)
-        missing = self._missing(wanted)
-        scans = {
-            stored.series_id
-            for stored in held(self._node, wanted).values()
-            if stored.header.role in (Role.CBCT, Role.PLANNING_CT)
-        }
-        # Cut short at one end, a scan looks whole.
-        mark_transfer(self._node, scans, unfinished=bool(missing))
+        return missing
+
+    def fetch(self, series: RemoteSeries, wanted: Collection[str], *, is_all: bool) -> Steps:
+        missing = self.take_stock(wanted)
+        if missing:
+            is_new = is_all and len(missing) == len(wanted)
+            outcome = yield from self._try_each_way(series, missing, is_new)
+            missing = self._missing(wanted)
+        if is_all:
+            self._mark_scans(wanted, unfinished=bool(missing))
         if missing:
             self._tally.fault(
                 series.study,
                 f"{len(missing)} of {len(wanted)} {series.modality or 'DICOM'} objects of a series"
                 f" did not arrive ({outcome}).{self._advice(outcome, len(missing) == len(wanted))}",
             )
+
+    def _mark_scans(self, sop_uids: Collection[str], *, unfinished: bool) -> None:
+        """Cut short at one end, a scan looks whole; only the source's list tells."""
+        series_ids = {stored.series_id for stored in held(self._node, sop_uids).values()}
+        changed = select(Series.id).where(
+            Series.id.in_(series_ids),
+            Series.role.in_((Role.CBCT, Role.PLANNING_CT)),
+            Series.unfinished != unfinished,
+        )
+        with self._node.database.read() as db:
+            scans = db.scalars(changed).all()
+        if scans:
+            mark_transfer(self._node, scans, unfinished=unfinished)
 
     def _try_each_way(
         self, series: RemoteSeries, missing: list[str], is_new: bool

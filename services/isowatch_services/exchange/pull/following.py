@@ -95,7 +95,7 @@ class Follower:
                 yield from self._fetcher.fetch(series, self.listing_of(series), is_all=True)
 
     def _get(self, sop_uid: str, modality: str) -> Generator[None, None, References]:
-        if not held(self._node, [sop_uid]):
+        if self._fetcher.take_stock([sop_uid]):
             series = yield from self._locate(sop_uid, modality)
             if series:
                 is_alone = self._listings.get(series.uid, {}).keys() == {sop_uid}

@@ -130,7 +130,8 @@ class Link:
 
     def _find(self, identifier: Dataset, limit: int) -> list[Dataset]:
         association = self._associated(self._methods[0])
-        answers, stop_at_s = [], time.monotonic() + self._time_limit_s
+        answers: list[Dataset] = []
+        stop_at_s = time.monotonic() + self._time_limit_s
         for status, answer in association.send_c_find(identifier, FIND):
             code = status.get("Status")
             if code == _SUCCESS:
@@ -158,7 +159,8 @@ class Link:
         stop_at_s = time.monotonic() + self._time_limit_s
         for status, _ in answers:
             code = status.get("Status")
-            completed = status.get("NumberOfCompletedSuboperations", 0)
+            # A final success need not carry counts.
+            completed = status.get("NumberOfCompletedSuboperations", int(code == _SUCCESS))
             sent = max(sent, completed + status.get("NumberOfWarningSuboperations", 0))
             failed = max(failed, status.get("NumberOfFailedSuboperations", 0))
             if code in _PENDING and time.monotonic() > stop_at_s:
@@ -203,5 +205,6 @@ def _identifier(level: str, keys: Mapping[str, Any]) -> Dataset:
     identifier.QueryRetrieveLevel = level
     if not all(str(value).isascii() for value in keys.values()):
         identifier.SpecificCharacterSet = "ISO_IR 192"
-    identifier.update(keys)
+    for keyword, value in keys.items():
+        setattr(identifier, keyword, value)
     return identifier

@@ -184,6 +184,17 @@ def upgrade() -> None:
         batch_op.create_index(batch_op.f("ix_reassignments_target_id"), ["target_id"], unique=False)
 
     op.create_table(
+        "removals",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("series_id", sa.Integer(), nullable=False),
+        sa.Column("removed_at", sa.DateTime(), nullable=False),
+        sa.Column("is_swept", sa.Boolean(), nullable=False),
+        sa.Column("returned_at", sa.DateTime(), nullable=True),
+        sa.ForeignKeyConstraint(["series_id"], ["series.id"], name=op.f("fk_removals_series_id")),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_removals")),
+        sa.UniqueConstraint("series_id", name=op.f("uq_removals_series_id")),
+    )
+    op.create_table(
         "chart_reviews",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("course_id", sa.Integer(), nullable=False),

@@ -1,6 +1,7 @@
 import hashlib
 import io
 import json
+import re
 import zipfile
 
 import pytest
@@ -8,10 +9,11 @@ from sqlalchemy import update
 
 from isowatch.errors import InputError
 from isowatch_services.core import hold_export, holds
-from isowatch_services.core.tables import Course, FractionSeries, StoredObject, now
+from isowatch_services.core.tables import Course, FractionSeries, Output, StoredObject, now
 from isowatch_services.core.tables.access import Hold
 from tests.support import scans
 from tests.support.audit_rows import Audited, sqlite_only
+from tests.support.charts import checked, played
 from tests.support.nodes import receive, rows
 from tests.support.review_rows import flag
 
@@ -73,6 +75,20 @@ def test_the_export_has_the_course_as_it_stood_and_its_originals_unchanged(node)
     assert sums == {name: hashlib.sha256(archive.read(name)).hexdigest() for name in sums}
     assert sums["as-held.json"] in archive.read("trail.csv").decode()
     assert not {"WARNING.txt", "MISSING.txt"} & set(sums)
+
+
+@sqlite_only
+def test_a_checked_course_is_exported_with_all_that_was_received_and_written(node):
+    (fraction,) = checked(node, played("poor_match", fractions=1).objects)
+    with node.database.write() as db:
+        holds.place(db, node, fraction.course_id, "ann", "Incident 17")
+
+    archive = exported(node)
+
+    names = " ".join(archive.namelist())
+    assert [row.header.role for row in rows(node, StoredObject) if row.digest not in names] == []
+    assert len(re.findall(r"outputs/\S+\.(dcm|png)", names)) == len(rows(node, Output))
+    assert b"alignment,flag" in archive.read("as-held.csv")
 
 
 @sqlite_only

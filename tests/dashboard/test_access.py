@@ -12,6 +12,7 @@ from tests.support.nodes import rows
 # Written apart from the routes' own declarations. The first that fits counts.
 POLICY = {
     r"\w+ /(login|healthz|static/.*)": {None, *ROLES},
+    r"GET /metrics": set(),  # it takes a token of its own
     r"\w+ /(logout|password)": set(ROLES),
     r"\w+ /courses/1/hold|POST /api/v1/holds": {"reviewer", "auditor", "admin"},
     r"\w+ /(api/v1/)?(audit|holds).*": {"auditor", "admin"},

@@ -45,6 +45,23 @@ def test_a_scan_is_stored_byte_for_byte_and_its_analysis_starts(node, api, image
     assert not rows(node, Series)[0].unfinished
 
 
+@pytest.mark.parametrize(
+    ("kind", "before", "after"),
+    [
+        ("multipart/related;type=application/dicom;boundary=cut", b"\r\n", b"\r\n"),
+        (
+            'Multipart/Related; Boundary=cut; Type="Application/DICOM"',
+            b"A preamble\r\n",
+            b"\r\nEnd",
+        ),
+    ],
+)
+def test_a_request_is_read_as_clients_write_it(api, images, kind, before, after):
+    body = before + body_of(encoded(images[0])) + after
+
+    assert api("reviewer").post(PATH, data=body, content_type=kind).status_code == 200
+
+
 def test_a_part_that_fails_is_reported_and_leaves_the_scan_unfinished(node, api, images):
     body = body_of(encoded(images[0]), b"not DICOM")
 

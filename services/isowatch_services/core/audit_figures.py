@@ -43,7 +43,9 @@ _DRIFT_Z = 3  # a department reads some hundred of these rows a year
 
 class FigureQuestion(Period):
     machine: Words | None = None
-    check: Keyword | None = Field(None, description="Count this check. Without it, fractions.")
+    check: Keyword | None = Field(
+        default=None, description="Count this check. Without it, fractions."
+    )
 
     @property
     def scope(self) -> list[ColumnElement[bool]]:
@@ -137,7 +139,7 @@ def _models(db: Session, question: FigureQuestion) -> list[dict[str, Any]]:
         .order_by(*groups)
     )
     rows = []
-    earlier: dict[tuple[str, str, str], tuple[int, int]] = {}
+    earlier: dict[tuple[str, str, str], tuple[float, float]] = {}
     for kind, month, machine, version, is_in_period, *totals in db.execute(query):
         count, unanswered, corrected, confidences, confidence_sum = totals
         doubts = min(count, unanswered + corrected)
@@ -167,7 +169,7 @@ def _models(db: Session, question: FigureQuestion) -> list[dict[str, Any]]:
     return _latest_first(rows)
 
 
-def _has_risen(hits_before: int, count_before: int, hits: int, count: int) -> bool:
+def _has_risen(hits_before: float, count_before: float, hits: float, count: float) -> bool:
     """Two proportions on the arcsine scale, which holds for the small counts that are usual."""
     if not count_before:
         return False

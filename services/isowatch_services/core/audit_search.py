@@ -50,8 +50,8 @@ RowId = Annotated[int, Field(ge=1, lt=2**31)]
 class Period(Section):
     """An unknown parameter is refused: ignored, it would answer another question."""
 
-    since: Day | None = Field(None, description="The first day, in the clinic's time zone.")
-    until: Day | None = Field(None, description="The last day.")
+    since: Day | None = Field(default=None, description="The first day, in the clinic's time zone.")
+    until: Day | None = Field(default=None, description="The last day.")
 
     @model_validator(mode="after")
     def _in_order(self) -> Self:
@@ -70,19 +70,21 @@ class Period(Section):
 class ResultQuestion(Period):
     patient_id: Words | None = None
     machine: Words | None = None
-    check: Keyword | None = Field(None, description="A check, or another kind of result.")
+    check: Keyword | None = Field(default=None, description="A check, or another kind of result.")
     verdict: Annotated[Verdict, BeforeValidator(as_name)] | None = None
-    reviewer: Words | None = Field(None, description="All that they signed, if superseded too.")
+    reviewer: Words | None = Field(
+        default=None, description="All that they signed, if superseded too."
+    )
     model_version: Words | None = None
-    superseded: bool = Field(False, description="Results that a rerun has replaced, too.")
-    before: RowId | None = Field(None, description="Go on after the row with this id.")
+    superseded: bool = Field(default=False, description="Results that a rerun has replaced, too.")
+    before: RowId | None = Field(default=None, description="Go on after the row with this id.")
 
 
 class TrailQuestion(Period):
     patient_id: Words | None = None
     actor: Words | None = None
     action: Words | None = None
-    before: RowId | None = Field(None, description="Go on after the row with this id.")
+    before: RowId | None = Field(default=None, description="Go on after the row with this id.")
 
 
 def same(column: InstrumentedAttribute[Any], typed: str) -> ColumnElement[bool]:
@@ -142,7 +144,7 @@ def _matching_ids(node: Node, question: ResultQuestion) -> Iterator[list[int]]:
                 raise InputError(f"There is no result {question.before} to go on from.")
             start = day, question.before
         first, last = question.since or date.min, min(question.until or date.max, start[0])
-        parts: Iterable[Select[Any]]
+        parts: Iterable[Select[Any, int]]
         if question.patient_id is None:
             days = sorted(stale.union(db.scalars(_days_query(question))), reverse=True)
             parts = (query.where(Result.day == day) for day in days if first <= day <= last)
@@ -155,7 +157,7 @@ def _matching_ids(node: Node, question: ResultQuestion) -> Iterator[list[int]]:
         yield [id_ for day, id_ in found if first <= day <= last and (day, id_) < start]
 
 
-def _results_query(question: ResultQuestion) -> Select[Any]:
+def _results_query(question: ResultQuestion) -> Select[Any, int]:
     name = func.coalesce(Result.check_name, Result.kind)
     query = select(Result.day, Result.id).where(
         name == question.check if question.check else name != "fraction"  # that is only its SR

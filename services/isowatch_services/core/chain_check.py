@@ -101,7 +101,8 @@ def explain(node: Node, actor: str, reason: str, progress: Any = iter) -> list[F
 
 
 def _walk(rows: Iterable[Any], key: bytes, latest: Link) -> Report:
-    report, explanations = Report(), {}
+    report = Report()
+    explanations: dict[str, str] = {}
     before, is_before_sound = START, True
     for row, entry in _checked(rows, key):
         report.entries += 1

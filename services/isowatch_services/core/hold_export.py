@@ -53,7 +53,7 @@ def export(node: Node, hold_id: int, actor: str) -> Iterator[bytes]:
         is_sealed = any(
             entry["details"].get("snapshot_sha256") == holds.digest_of(hold)
             and entry["details"].get("hold") == hold_id
-            and entry["seal"] == seal_of(node.chain.key(), entry)
+            and entry["seal"] == seal_of(node.chain.key(), dict(entry))
             for entry in db.execute(placings).mappings()
         )
         present = holds.as_text(holds.state_of(db, node, hold.course))

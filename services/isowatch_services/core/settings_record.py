@@ -22,7 +22,7 @@ def record_settings(node: Node) -> None:
     newest = select(AuditEvent.details).filter_by(action=ACTION).order_by(AuditEvent.at.desc())
     with node.database.write() as db:
         lock(db, "settings")
-        earlier = (db.scalar(newest.limit(1)) or {}).get("settings")
+        earlier = (db.scalar(newest.limit(1)) or {}).get("settings", {})
         if earlier == present:
             return
         changes = {

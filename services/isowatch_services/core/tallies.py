@@ -99,9 +99,8 @@ def _date_earlier_results(node: Node) -> bool:
     return len(undated) == _BATCH
 
 
-def _sort(
-    machine: str | None, check: str | None, kind: str, verdict: str | None, version: str | None
-) -> Sort:
+def _sort(*columns: Any) -> Sort:
+    machine, check, kind, verdict, version = columns
     return Sort(machine or "", check or kind, verdict or "", version or "")
 
 

@@ -29,10 +29,10 @@ class ResultQuery(Section):
     """An unknown parameter is refused: ignored, it would answer with other patients' results."""
 
     patient_id: Words | None = None
-    kind: str | None = Field(None, pattern=r"^\w*$")
-    superseded: bool = Field(False, description="Results that a rerun has replaced, too.")
+    kind: str | None = Field(default=None, pattern=r"^\w*$")
+    superseded: bool = Field(default=False, description="Results that a rerun has replaced, too.")
     before: RowId | None = None
-    limit: int = Field(1000, ge=1, le=10_000)
+    limit: int = Field(default=1000, ge=1, le=10_000)
 
 
 class FractionQuery(Period):
@@ -41,7 +41,7 @@ class FractionQuery(Period):
     verdict: Annotated[Verdict, BeforeValidator(as_name)] | None = None
     review_state: Annotated[ReviewState, BeforeValidator(as_name)] | None = None
     before: RowId | None = None
-    limit: int = Field(100, ge=1, le=1000)
+    limit: int = Field(default=100, ge=1, le=1000)
 
 
 class ReviewAnswer(BaseModel):
@@ -209,10 +209,13 @@ def _results(db: Session, ids: Sequence[int]) -> list[dict[str, Any]]:
     busy = set(db.scalars(select(Job.series_id).where(Job.state.in_(OPEN_JOB_STATES)))) - {None}
     rows = []
     for result in found:
-        series, (issuer, pending) = result.series, fractions.get(result.fraction_id, ("", False))
-        review = (
-            standing_review(result) if result.predecessor_id else (result.reviews or [None])[-1]
+        series, (issuer, pending) = (
+            result.series,
+            fractions.get(result.fraction_id or 0, ("", False)),
         )
+        review = result.reviews[-1] if result.reviews else None
+        if result.predecessor_id:  # only then, since it loads the subject's other results
+            review = standing_review(result)
         rows.append(
             {
                 "id": result.id,

@@ -28,11 +28,11 @@ blueprint = api_blueprint("audit_api")
 
 
 class PagedResults(ResultQuestion):
-    limit: int = Field(100, ge=1, le=1000)
+    limit: int = Field(default=100, ge=1, le=1000)
 
 
 class PagedEntries(TrailQuestion):
-    limit: int = Field(100, ge=1, le=1000)
+    limit: int = Field(default=100, ge=1, le=1000)
 
 
 class Reason(Section):

@@ -30,7 +30,7 @@ def listening(app: Flask, settings: Dashboard) -> Iterator[Any]:
 
     proxies = [str(network) for network in settings.proxy_hosts] or ["127.0.0.1", "::1"]
     config = uvicorn.Config(
-        WSGIMiddleware(application, workers=_THREADS),  # type: ignore[arg-type]
+        WSGIMiddleware(application, workers=_THREADS),
         lifespan="off",
         ws="none",
         log_config=None,

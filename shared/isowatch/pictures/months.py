@@ -3,6 +3,7 @@
 import io
 from functools import lru_cache
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 
@@ -21,7 +22,7 @@ def draw_months(panels: tuple[Panel, ...]) -> bytes:
 
     lines = [line for _, panel_lines in panels for line in panel_lines]
     machines = sorted({machine for machine, _ in lines})
-    styles = {
+    styles: dict[str, dict[str, Any]] = {
         machine: {"color": colour, "marker": mark, "ms": 4, "lw": 1.2}
         for machine, colour, mark in zip(machines, cycle(_COLOURS), cycle(_MARKS))
     }

@@ -72,8 +72,11 @@ def command(context: click.Context, /, **options: Any) -> None:
         return f"{entry['at']}  {entry['actor']}  {entry['action']}  {details}"
 
     node, question = _asking(TrailQuestion, options)
-    _report("events", find_entries(node, question, oldest_first=True), ENTRY_COLUMNS, line, options)
-    _record(node, "trail", question, options)
+    entries = find_entries(node, question, oldest_first=True)
+    try:
+        _report("events", entries, ENTRY_COLUMNS, line, options)
+    finally:  # last, so that it does not list itself, and also when its reader has left
+        _record(node, "trail", question, options)
 
 
 @command.command()

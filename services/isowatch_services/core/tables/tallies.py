@@ -2,8 +2,9 @@
 
 from datetime import date
 
-from sqlalchemy import JSON, Index, event, insert, inspect, select
+from sqlalchemy import JSON, Index, event, insert, select
 from sqlalchemy.orm import Mapped, Session, mapped_column
+from sqlalchemy.orm.attributes import get_history
 
 from isowatch_services.core.tables.base import Row
 from isowatch_services.core.tables.fractions import Fraction
@@ -61,7 +62,7 @@ def _mark_stale_days(db: Session, _context: object) -> None:
         if isinstance(row, Review):
             reviewed.append(row.result_id)
         elif isinstance(row, Result | Fraction) and (_has_changed(row) or row in db.deleted):
-            days.update([row.day, *inspect(row).attrs.day.history.deleted])
+            days.update([row.day, *get_history(row, "day").deleted])
             fractions += [row.id] * isinstance(row, Fraction)
     # A fraction's results can bear another day than it does.
     for column, ids in ((Result.id, reviewed), (Result.fraction_id, fractions)):
@@ -72,5 +73,4 @@ def _mark_stale_days(db: Session, _context: object) -> None:
 
 
 def _has_changed(row: Result | Fraction) -> bool:
-    attributes = inspect(row).attrs
-    return any(attributes[name].history.has_changes() for name in _COUNTED[type(row)])
+    return any(get_history(row, name).has_changes() for name in _COUNTED[type(row)])

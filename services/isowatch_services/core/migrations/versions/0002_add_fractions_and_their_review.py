@@ -147,6 +147,25 @@ def upgrade() -> None:
         )
 
     op.create_table(
+        "live_traces",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("series_id", sa.Integer(), nullable=False),
+        sa.Column("last_object_id", sa.Integer(), nullable=False),
+        sa.Column("next_frame", sa.Integer(), nullable=False),
+        sa.Column("points", sa.Integer(), nullable=False),
+        sa.Column("tracker", sa.JSON(), nullable=False),
+        sa.Column("notes", sa.JSON(), nullable=False),
+        sa.Column("updated_at", sa.DateTime(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["series_id"], ["series.id"], name=op.f("fk_live_traces_series_id"), ondelete="CASCADE"
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_live_traces")),
+        sa.UniqueConstraint("series_id", name=op.f("uq_live_traces_series_id")),
+    )
+    with op.batch_alter_table("live_traces", schema=None) as batch_op:
+        batch_op.create_index(batch_op.f("ix_live_traces_updated_at"), ["updated_at"], unique=False)
+
+    op.create_table(
         "mentions",
         sa.Column("id", sa.Integer(), nullable=False),
         sa.Column("key", sa.Text(), nullable=False),
@@ -267,6 +286,21 @@ def upgrade() -> None:
     with op.batch_alter_table("holds", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_holds_course_id"), ["course_id"], unique=False)
 
+    op.create_table(
+        "live_points",
+        sa.Column("id", sa.Integer(), nullable=False),
+        sa.Column("trace_id", sa.Integer(), nullable=False),
+        sa.Column("number", sa.Integer(), nullable=False),
+        sa.Column("body", sa.JSON(), nullable=False),
+        sa.ForeignKeyConstraint(
+            ["trace_id"],
+            ["live_traces.id"],
+            name=op.f("fk_live_points_trace_id"),
+            ondelete="CASCADE",
+        ),
+        sa.PrimaryKeyConstraint("id", name=op.f("pk_live_points")),
+        sa.UniqueConstraint("trace_id", "number", name=op.f("uq_live_points_trace_id_number")),
+    )
     op.create_table(
         "moved_series",
         sa.Column("id", sa.Integer(), nullable=False),

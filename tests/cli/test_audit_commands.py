@@ -86,4 +86,4 @@ def test_tokens_are_kept_as_digests_and_end_one_by_one(node, isowatch):
 
     assert [holder and holder.role for holder in holders] == [None, None, "auditor"]
     assert not any(token in stored + isowatch("audit") for token in tokens)
-    assert "token 3" in isowatch("user", "list")
+    assert [token["id"] for token in isowatch("user", "tokens", "--json")["tokens"]] == [2, 3]

@@ -184,7 +184,7 @@ def revoke_tokens(db: Session, user: User, actor: str, token_id: int | None = No
     removal = delete(Token).filter_by(user_id=user.id, **which).returning(Token.id)
     revoked = sorted(db.scalars(removal))
     if which and not revoked:
-        raise InputError(f"{user.name} has no token {token_id}. `isowatch user list` shows them.")
+        raise InputError(f"{user.name} has no token {token_id}. See `isowatch user tokens`.")
     audit.record(db, actor, "tokens revoked", user=user.name, tokens=revoked)
 
 
@@ -193,27 +193,16 @@ def token_holder(db: Session, token: str) -> User | None:
     return db.scalar(select(User).join(Token).where(Token.digest == key_of(token), *is_valid))
 
 
-def describe_users(db: Session) -> list[dict[str, Any]]:
-    tokens = db.scalars(select(Token).order_by(Token.id)).all()
+def describe_tokens(db: Session) -> list[dict[str, Any]]:
     return [
         {
-            "name": user.name,
-            "role": user.role,
-            "disabled": user.disabled,
-            "locked": user.is_locked,
-            "directory": not user.password_hash,
-            "tokens": [
-                {
-                    "id": token.id,
-                    "label": token.label,
-                    "created_at": token.created_at.isoformat(),
-                    "expires_at": token.expires_at and token.expires_at.isoformat(),
-                }
-                for token in tokens
-                if token.user_id == user.id
-            ],
+            "id": token.id,
+            "user": name,
+            "label": token.label,
+            "created_at": token.created_at.isoformat(),
+            "expires_at": token.expires_at and token.expires_at.isoformat(),
         }
-        for user in db.scalars(select(User).order_by(User.name))
+        for token, name in db.execute(select(Token, User.name).join(User).order_by(Token.id))
     ]
 
 

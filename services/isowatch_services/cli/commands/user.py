@@ -91,7 +91,7 @@ def unlock(name: str, config_path: Path | None) -> None:
 @click.option("--label", default="", help="What the token is for.")
 @click.option("--days", type=click.IntRange(1, 3650), help="How long it lasts.  [default: always]")
 @click.option("--revoke", is_flag=True, help="End all of the user's tokens, and print none.")
-@click.option("--revoke-id", type=ROW_ID, help="End one token, by its number in `user list`.")
+@click.option("--revoke-id", type=ROW_ID, help="End one token, by its number in `user tokens`.")
 @config_option
 def token(
     name: str,
@@ -129,22 +129,39 @@ def disable(name: str, undo: bool, config_path: Path | None) -> None:
 @config_option
 @json_option
 def list_users(config_path: Path | None, as_json: bool) -> None:
-    """Show the accounts and their tokens."""
-    from isowatch_services.core.accounts import describe_users
+    """Show the accounts."""
+    from sqlalchemy import select
+
+    from isowatch_services.core.node import open_existing_node
+    from isowatch_services.core.tables import User
+
+    with open_existing_node(config_path).database.read() as db:
+        users = db.scalars(select(User).order_by(User.name)).all()
+    if as_json:
+        rows = [{"name": user.name, "role": user.role, "disabled": user.disabled} for user in users]
+        print_json({"users": rows})
+        return
+    for user in users:
+        states = ", directory" * (not user.password_hash) + ", locked" * user.is_locked
+        click.echo(f"{user.name:24} {user.role}{states}{', disabled' * user.disabled}")
+
+
+@command.command()
+@config_option
+@json_option
+def tokens(config_path: Path | None, as_json: bool) -> None:
+    """Show whose tokens there are, and what for."""
+    from isowatch_services.core.accounts import describe_tokens
     from isowatch_services.core.node import open_existing_node
 
     with open_existing_node(config_path).database.read() as db:
-        users = describe_users(db)
+        rows = describe_tokens(db)
     if as_json:
-        print_json({"users": users})
+        print_json({"tokens": rows})
         return
-    for user in users:
-        states = [state for state in ("directory", "disabled", "locked") if user[state]]
-        click.echo(f"{user['name']:24} {', '.join([user['role'], *states])}")
-        for token in user["tokens"]:
-            until = f", until {token['expires_at'][:10]}" if token["expires_at"] else ""
-            line = f"  token {token['id']} of {token['created_at'][:10]}{until}  {token['label']}"
-            click.echo(printable(line.rstrip()))
+    for row in rows:
+        span = f"{row['created_at'][:10]} to {(row['expires_at'] or 'revocation')[:10]}"
+        click.echo(printable(f"{row['id']:<4} {row['user']:24} {span}  {row['label']}".rstrip()))
 
 
 @contextmanager

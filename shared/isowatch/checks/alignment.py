@@ -13,6 +13,7 @@ MIN_SHARPNESS = 0.02
 # Soft tissue and markers seldom stray further from the bone. Beyond it, a match is wrong unless
 # they themselves show that it is right.
 BONE_ALLOWANCE_MM = 8.5
+SHORTEST_VERTEBRA_MM = 14.0
 _DIRECTIONS = (("right", "left"), ("anterior", "posterior"), ("inferior", "superior"))
 _MATCHED_WORDS = {
     Matched.BONE: "bone",
@@ -74,7 +75,8 @@ def judge_alignment(measured: ImageMeasurement, protocol: Protocol) -> Judgement
     levels = _vertebrae_off(bone, measured.vertebra_mm)
     findings = []
     # Markers can show that a match is right though the spine is a level off. Nothing else can.
-    if levels and (left.worst_mm > tolerance_mm or found_on is not Matched.MARKERS):
+    is_excused = found_on is Matched.MARKERS or bone.worst_mm < SHORTEST_VERTEBRA_MM
+    if levels and (left.worst_mm > tolerance_mm or not is_excused):
         findings.append("vertebra_off")
     if left.worst_mm > tolerance_mm:
         findings.append("offset")

@@ -122,18 +122,15 @@ class Comparison:
     def _place(
         self, to_scan: Matrix, online: Matrix | None, scan_isocentre_mm: Vector | None
     ) -> Place | None:
-        target_mm, tissue = self.planned.reference.centre_mm, self.planned.tissue
-        level = np.abs(tissue.density.axis_mm(2) - target_mm[2]) < 20
-        amounts, x_mm = tissue.body[level].sum(axis=(0, 1)), tissue.density.axis_mm(0)
-        if not amounts.any():
+        target_mm = self.planned.reference.centre_mm
+        if (section := self.planned.tissue.section(target_mm[2])) is None:
             return None
-        midline_mm = np.average(x_mm, weights=amounts)
+        midline_mm, width_mm = section.midline_mm, section.width_mm
         if online is not None:
             aimed_mm = carry(invert(online), target_mm)
         else:
             aimed_mm = np.array(scan_isocentre_mm or np.mean(grids.extent_mm(self.scan.volume), 0))
         treated_mm = carry(invert(to_scan), aimed_mm)
-        width_mm = np.ptp(x_mm[amounts > 0.25 * amounts.max()])
         return Place(
             *as_vector([target_mm[0] - midline_mm, width_mm, treated_mm[0] - midline_mm], 1)
         )
@@ -163,17 +160,18 @@ class _Placement:
         found_on, shift_mm = Matched.BONE, np.zeros(3)
         if matched is not Matched.BONE and self.target_seen:
             markers = self._markers
+            tissue = None if markers and matched is Matched.MARKERS else self._tissue
             measured = replace(
                 measured,
                 markers_planned=len(self.planned.markers_mm),
                 markers_found=markers.found if markers else 0,
+                tissue_correlation=round(tissue.correlation, 3) if tissue else None,
             )
-            if markers and (matched is Matched.MARKERS or self.planned.markers_in_target):
+            # Clips by a soft-tissue target show where it is, unless the tissue does so plainly.
+            if markers and not (tissue and tissue.is_plain):
                 found_on, shift_mm = Matched.MARKERS, markers.shift_mm
-            elif tissue := self._tissue:
-                measured = replace(measured, tissue_correlation=round(tissue.correlation, 3))
-                if tissue.is_clear:
-                    found_on, shift_mm = Matched.SOFT_TISSUE, tissue.shift_mm
+            elif tissue and tissue.is_clear:
+                found_on, shift_mm = Matched.SOFT_TISSUE, tissue.shift_mm
         return replace(measured, found_on=found_on), self.bone.to_scan @ rigid(shift_mm)
 
     @cached_property
@@ -186,7 +184,9 @@ class _Placement:
 
     @cached_property
     def vertebra_mm(self) -> float | None:
-        length_mm = vertebra_mm(self.bone.plan)
+        z_mm = self.planned.reference.centre_mm[2]
+        section = self.planned.tissue.section(z_mm)
+        length_mm = section and vertebra_mm(self.bone.plan, section.midline_mm, z_mm)
         return length_mm and round(length_mm, 1)
 
     @cached_property

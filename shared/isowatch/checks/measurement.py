@@ -7,8 +7,8 @@ from isowatch.geometry.volume import Vector
 
 Rows = tuple[tuple[float, ...], ...]  # a 4×4 matrix from the scan's frame to the plan's
 
-# Correlations of bone. On training and validation CTs, no wrong patient reached the first.
-SAME_PATIENT = 0.58
+# Between the wrong and the right patients of the training and validation CTs.
+SAME_PATIENT = 0.69
 MIN_SHARED_BONE_ML = 25.0
 
 

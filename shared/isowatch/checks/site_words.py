@@ -63,6 +63,10 @@ def declared_side(text: str) -> str | None:
     return sides[0] if len(sides) == 1 else None
 
 
+def names_spine(text: str) -> bool:
+    return _says(_SPINE, text)
+
+
 def names_bone(text: str) -> bool:
     return _says(rf"{_SPINE}|bone|ribs?|femur|humerus|iliac|sternum|scapula", text)
 

@@ -1,8 +1,11 @@
 """RT Structure Sets."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Collection
 from dataclasses import dataclass
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import NDArray
@@ -11,8 +14,10 @@ from pydicom.tag import Tag
 
 from isowatch.errors import InputError
 from isowatch.formats.dicom import text
-from isowatch.geometry.targets import Target, split_pieces
-from isowatch.geometry.volume import Vector
+
+if TYPE_CHECKING:  # these bring SciPy and SimpleITK, which the listener does without
+    from isowatch.geometry.targets import Target
+    from isowatch.geometry.volume import Vector
 
 _BODY_NAMES = ("body", "external", "outer contour", "patient", "skin")
 _CONTOUR_DATA = Tag("ContourData")
@@ -57,6 +62,8 @@ def read_targets(structure_set: Dataset, numbers: Collection[int] = ()) -> list[
 
     `numbers` are the ROIs that the plan's dose references name as targets; they come first.
     """
+    from isowatch.geometry.targets import Target
+
     rois = [
         roi
         for roi in _drawn_rois(structure_set)
@@ -74,6 +81,8 @@ def read_targets(structure_set: Dataset, numbers: Collection[int] = ()) -> list[
 
 def read_markers(structure_set: Dataset) -> list[Vector]:
     """The centre of each implanted marker. Points for the lasers and on the skin are not ones."""
+    from isowatch.geometry.targets import split_pieces
+
     pieces = [
         piece
         for roi in _drawn_rois(structure_set)

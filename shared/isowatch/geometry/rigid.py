@@ -42,3 +42,8 @@ def apart_mm(first: Matrix, second: Matrix, point_mm: ArrayLike) -> float:
 def as_vector(values: ArrayLike, digits: int = 6) -> tuple[float, float, float]:
     x, y, z = (np.round(np.asarray(values, float), digits) + 0.0).tolist()
     return x, y, z
+
+
+def random_direction(rng: np.random.Generator) -> Points:
+    direction = rng.normal(size=3)
+    return np.asarray(direction / np.linalg.norm(direction))

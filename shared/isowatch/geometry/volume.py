@@ -40,6 +40,18 @@ class Volume:
         steps = np.arange(self.hu.shape[2 - axis], dtype=np.float64)
         return self.origin_mm[axis] + self.spacing_mm[axis] * steps
 
+    def at(self, points_mm: NDArray[np.float64], outside: float) -> NDArray[np.float32]:
+        """Interpolated at points [..., (x, y, z)]."""
+        from scipy import ndimage  # slow to import, and most readers of a volume never need it
+
+        indices = np.moveaxis(((points_mm - self.origin_mm) / self.spacing_mm)[..., ::-1], -1, 0)
+        return np.asarray(ndimage.map_coordinates(self.hu, indices, np.float32, 1, cval=outside))
+
+    def mirrored(self) -> "Volume":
+        """With left and right exchanged, about x = 0."""
+        origin_mm = (-float(self.x_mm[-1]), *self.origin_mm[1:])
+        return Volume(self.hu[..., ::-1], self.spacing_mm, origin_mm)
+
     def to_image(self, voxels: NDArray[Any] | None = None) -> sitk.Image:
         """The volume, or other voxels on its grid, as a SimpleITK image."""
         image = sitk.GetImageFromArray(self.hu if voxels is None else voxels)

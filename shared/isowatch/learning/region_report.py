@@ -24,8 +24,7 @@ def report_json(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def report_html(evaluation: Evaluation, source: str, made_at: datetime) -> str:
-    """`source` says what the scans are, and whether they are simulated."""
+def report_template(name: str) -> jinja2.Template:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("isowatch.learning"),
         autoescape=True,
@@ -34,9 +33,14 @@ def report_html(evaluation: Evaluation, source: str, made_at: datetime) -> str:
         lstrip_blocks=True,
     )
     environment.filters |= {"percent": percent, "words": _words, "png_url": _png_url}
+    return environment.get_template(name)
+
+
+def report_html(evaluation: Evaluation, source: str, made_at: datetime) -> str:
+    """`source` says what the scans are, and whether they are simulated."""
     calibration = evaluation.figures.calibration
     misses = [outcome for outcome in evaluation.outcomes if not outcome.right]
-    return environment.get_template("region_report.html").render(
+    return report_template("region_report.html").render(
         model=evaluation.model,
         figures=evaluation.figures,
         worst=evaluation.worst,

@@ -22,18 +22,18 @@ SOFT_TISSUE_WEIGHT = 0.4
 HALF_BOX_MM = np.array([110.0, 130.0, 80.0])
 NEAR_MM = 30.0  # bone this much further from the target than the nearest counts half
 BLOCK_MM = 50.0
+TELLING_SHARPNESS, TELLING_ML = 0.25, 150.0
+TISSUE_HANDICAP = 0.15  # soft tissue correlates less than bone, even in the right patient
 
 
 @dataclass(frozen=True, eq=False)
 class BoneMatch:
     to_scan: Matrix
-    correlation: float  # of the bone round the target
-    likeness: float  # of all bone near it, each block free to move a little
-    tissue_likeness: float  # the same for what is not bone
+    likeness: float  # a correlation, mostly of the bone near the target
+    tissue_likeness: float  # of what is not bone
     bone_ml: float  # that both scans show there
     sharpness: float  # the correlation lost by sliding 10 mm along the least certain direction
     plan: Texture
-    scan: Texture
 
 
 class Planned:
@@ -47,16 +47,14 @@ class Planned:
 
     @cached_property
     def probes(self) -> Probes:
-        return Probes.draw(self.tissue.coarse.edges, self.skeleton, 20_000)
+        """Mostly on bone. Along a bare shaft, only the others can tell one level from the next."""
+        texture = self.tissue.coarse
+        weights = np.where(self.skeleton, 1, 0.08)[texture.inside]
+        return Probes.draw(texture.edges, texture.inside, 30_000, weights)
 
     @cached_property
     def markers_mm(self) -> Points:
         return planned_markers(self.reference, self.tissue)
-
-    @property
-    def markers_in_target(self) -> bool:
-        """Then they show where its soft tissue is better than the tissue does."""
-        return bool((self.reference.beyond_mm(self.markers_mm) == 0).all())
 
     def fine(self, centre_mm: Points, pixel_mm: float) -> Texture:
         box_mm = (centre_mm - HALF_BOX_MM, centre_mm + HALF_BOX_MM)
@@ -124,21 +122,29 @@ def match_bone(planned: Planned, scan: Tissue, start: Matrix, centre_mm: Points)
     rough = near_probes(planned.tissue.coarse, planned.skeleton, scan.coarse.edges, 3000)
     skeleton = _skeleton(plan, 2 if pixel_mm < 2.5 else 1)
     probes = near_probes(plan, skeleton, scan.coarse.edges, 6000)
-    fit = climb(probes, day.edges, climb(rough, scan.coarse.edges, start).to_scan)
+    fit = climb(probes, day.edges, climb(rough, scan.coarse.edges, start, damping=0.05).to_scan)
     fit = polish(plan.edges, probes, day.edges, fit)
 
     bone = Probes.draw(plan.edges, skeleton, 12_000)
     soft = Probes.draw(plan.edges, plan.inside & ~skeleton, 12_000)
     shown = score(bone, day.edges, fit.to_scan).seen / max(1, len(bone))
+    bone_ml = float(shown * np.count_nonzero(skeleton) * pixel_mm**3 / 1000)
+    weakest = np.linalg.eigh(probes.slopes.T @ probes.slopes)[1][:, 0]
+    bone_sharpness, tissue_sharpness = (
+        _loss_by_sliding(some, day.edges, fit.to_scan, weakest) for some in (probes, soft)
+    )
+    bone_likeness = _likeness(bone, day.edges, fit.to_scan)
+    tissue_likeness = _likeness(soft, day.edges, fit.to_scan)
+    # One thigh's shaft is like any other, and so is a scrap of bone. Then the muscles must tell.
+    trust = 0.9 * np.clip(min(bone_sharpness / TELLING_SHARPNESS, bone_ml / TELLING_ML), 0, 1)
+    blend = trust * bone_likeness + (1 - trust) * (tissue_likeness + TISSUE_HANDICAP)
     return BoneMatch(
         fit.to_scan,
-        fit.correlation,
-        _likeness(bone, day.edges, fit.to_scan),
-        _likeness(soft, day.edges, fit.to_scan),
-        shown * np.count_nonzero(skeleton) * pixel_mm**3 / 1000,
-        _sharpness(probes, day.edges, fit),
+        float(min(bone_likeness, blend)),
+        tissue_likeness,
+        bone_ml,
+        max(bone_sharpness, tissue_sharpness),
         plan,
-        day,
     )
 
 
@@ -158,25 +164,25 @@ def _corners_mm(cubes: Cubes) -> Points:
 
 
 def _likeness(probes: Probes, scan: Cubes, to_scan: Matrix) -> float:
-    """The mean correlation of blocks that each find their own place: a patient is not rigid."""
+    """The correlation in blocks that each move a little, since a patient is not rigid.
+
+    The worst third is left out: contrast agent, a jaw, a hip or an artefact spoils some.
+    """
     probes = probes[np.isfinite(scan.at(carry(to_scan, probes.points_mm)))]
     if len(probes) < MIN_POINTS:
         return 0.0
     cells = ((probes.points_mm - probes.points_mm.min(axis=0)) // BLOCK_MM).astype(int)
     blocks = cells @ (1, 100, 10_000)
     numbers, sizes = np.unique(blocks, return_counts=True)
-    fits = [
-        climb(probes[blocks == number], scan, to_scan, turn=False, steps=3)
-        for number in numbers[sizes >= 2 * MIN_POINTS]
-    ]
-    seen = sum(fit.seen for fit in fits)
-    return sum(fit.correlation * fit.seen for fit in fits) / seen if seen else 0.0
+    large = sizes >= min(2 * MIN_POINTS, sizes.max())
+    fits = [climb(probes[blocks == n], scan, to_scan, turn=False, steps=2) for n in numbers[large]]
+    ranked = np.sort(np.repeat([fit.correlation for fit in fits], sizes[large]))
+    return float(ranked[len(ranked) // 3 :].mean())
 
 
-def _sharpness(probes: Probes, scan: Cubes, fit: Fit) -> float:
-    """A bare shaft of a long bone fits nearly as well anywhere along itself."""
-    if len(probes) < MIN_POINTS:
-        return 0.0
-    weakest = np.linalg.eigh(probes.slopes.T @ probes.slopes)[1][:, 0]
-    slid = (score(probes, scan, fit.to_scan @ rigid(side * 10 * weakest)) for side in (-1, 1))
-    return fit.correlation - max(f.correlation for f in slid)
+def _loss_by_sliding(probes: Probes, scan: Cubes, to_scan: Matrix, direction: Points) -> float:
+    here, *slid = (
+        score(probes, scan, to_scan @ rigid(slide_mm * direction)).correlation
+        for slide_mm in (0, -10, 10)
+    )
+    return here - max(slid)

@@ -7,7 +7,7 @@ from scipy import ndimage
 
 from isowatch.geometry.rigid import Matrix, Points, carry, invert
 from isowatch.geometry.targets import Reference
-from isowatch.geometry.volume import Volume
+from isowatch.geometry.volume import AIR_HU, Volume
 from isowatch.matching import grids
 from isowatch.matching.texture import Tissue
 from isowatch.region.shrink import Mask
@@ -16,9 +16,12 @@ PIXEL_MM = 1.5
 REACH_MM = 30.0  # how far they may have moved against the skeleton
 BESIDE_TARGET_MM = 25.0
 SAME_MARKER_MM = 4.0
+MIGRATION_MM = 6.0  # of one against another
 # Over the tissue round it, after blurring. A scan needs less: breathing smears a marker.
 PLAN_CONTRAST, SCAN_CONTRAST = 0.25, 0.13
+LEAST_HU = 500
 _MOST = 12
+_LUNG_SPOT = 0.5  # the least density of a marker that lies in lung
 _LARGEST_HALF_BOX_MM = 90.0
 
 
@@ -49,6 +52,7 @@ def planned_markers(reference: Reference, tissue: Tissue) -> Points:
             reference.volume, low_mm - BESIDE_TARGET_MM, high_mm + BESIDE_TARGET_MM, PLAN_CONTRAST
         )
         near = reference.beyond_mm(spots_mm) < BESIDE_TARGET_MM
+        near &= reference.volume.at(spots_mm, AIR_HU) > LEAST_HU  # not a vessel in the lung
         return spots_mm[near & _clear_of_bone(spots_mm, tissue)][:_MOST]
     spots_mm, _ = find_spots(
         reference.volume, drawn_mm.min(axis=0) - 6, drawn_mm.max(axis=0) + 6, SCAN_CONTRAST
@@ -83,16 +87,14 @@ def match_markers(markers_mm: Points, scan: Volume, bone_to_scan: Matrix) -> Mar
     options = []
     for guess_mm in offsets_mm[np.linalg.norm(offsets_mm, axis=-1) < REACH_MM]:
         misses_mm = np.linalg.norm(offsets_mm - guess_mm, axis=-1)
-        paired = np.flatnonzero(misses_mm.min(axis=1) < SAME_MARKER_MM)
+        paired = np.flatnonzero(misses_mm.min(axis=1) < MIGRATION_MM)
         spots = misses_mm.argmin(axis=1)[paired]
         merit = float(np.sqrt(contrasts[spots]).sum())
         options.append((merit, len(set(spots)), offsets_mm[paired, spots].mean(axis=0)))
     if not options:
         return None
     merit, found, shift_mm = max(options, key=lambda option: option[0])
-    rivals = [
-        m for m, _, other_mm in options if np.linalg.norm(other_mm - shift_mm) > SAME_MARKER_MM
-    ]
+    rivals = [m for m, _, other_mm in options if np.linalg.norm(other_mm - shift_mm) > MIGRATION_MM]
     if 2 * found < len(markers_mm) or merit < 1.15 * max(rivals, default=0):
         return None
     return MarkerMatch(shift_mm, found, len(markers_mm))
@@ -109,12 +111,12 @@ def find_spots(
     grid = grids.blank(corners_mm[0], corners_mm[1], PIXEL_MM)
     density = grids.read_density(volume, grid, PIXEL_MM, densest_hu=4000)
     excess = density.values - grids.smooth(density.values, 3.0)
-    bright = np.argwhere((excess > 0.6 * least_contrast) & (density.values > 0.8))
+    bright = np.argwhere((excess > 0.6 * least_contrast) & (density.values > _LUNG_SPOT))
     peaks = bright[(excess == ndimage.maximum_filter(excess, 3))[tuple(bright.T)]]
     peaks_mm = density.positions_mm(peaks)
     # Bone goes on in some direction, so its shell is bright somewhere.
     shells = np.quantile(density.at(peaks_mm[:, None] + _SHELL_MM, outside=9), 0.96, axis=1)
-    contrasts = density.values[tuple(peaks.T)] - shells.clip(0.8)
+    contrasts = density.values[tuple(peaks.T)] - shells.clip(_LUNG_SPOT - SCAN_CONTRAST)
 
     spots_mm: list[Points] = []
     kept = []

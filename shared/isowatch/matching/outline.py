@@ -6,7 +6,7 @@ import numpy as np
 from scipy.spatial import ConvexHull, QhullError
 
 from isowatch.geometry.rigid import Matrix, Points, carry
-from isowatch.geometry.volume import Volume
+from isowatch.geometry.volume import AIR_HU, Volume
 from isowatch.matching import grids
 from isowatch.matching.bone import Planned
 from isowatch.matching.grids import Cubes
@@ -19,6 +19,8 @@ ALONG_MM = 20.0  # above and below the target, as the beams enter there too
 RIM_MM = 5.0
 CONE_MM = 24.0  # over this much of each end, a CBCT's field narrows
 _MOST_RAYS = 2500
+_CLOSE_MM = np.arange(-14.0, 10.0)
+_LEAST_STEP = 0.4  # in density, across the skin
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +36,7 @@ def skin_changes(planned: Planned, scan: Tissue, to_scan: Matrix) -> SkinChanges
     rays_mm = points_mm[:, None] + RAY_MM[:, None] * normals[:, None]
     before_mm = _skin_along(planned.tissue, rays_mm, end_mm=4)
     changes_mm = _skin_along(scan, carry(to_scan, rays_mm), CONE_MM) - before_mm
-    seen = np.isfinite(changes_mm) & (np.abs(before_mm) < 6)
+    seen = np.isfinite(changes_mm) & (np.abs(before_mm) < 12)
     return SkinChanges(
         points_mm[seen], normals[seen], changes_mm[seen], float(seen.sum() / max(1, len(seen)))
     )
@@ -71,7 +73,33 @@ def _skin_along(tissue: Tissue, rays_mm: Points, end_mm: float) -> Floats:
     rays = np.arange(len(profiles))
     here, beyond = profiles[rays, index], profiles[rays, index + 1]
     crossing_mm = RAY_MM[index] + 2 * (here - 0.5) / np.maximum(here - beyond, 1e-6)
-    return np.asarray(np.where(leaves.sum(axis=1) == 1, crossing_mm, np.nan), np.float32)
+    crossing_mm[leaves.sum(axis=1) != 1] = np.nan
+    return _sharpened(tissue, rays_mm, crossing_mm)
+
+
+def _sharpened(tissue: Tissue, rays_mm: Points, rough_mm: Points) -> Floats:
+    """The first sharp edge in the volume's own voxels, where a mask stands clear of the skin.
+
+    NaN where there is none: near a small field's rim, tissue can fade away with no skin there.
+    """
+    volume = tissue.volume
+    along_mm = np.nan_to_num(rough_mm)[:, None] + _CLOSE_MM
+    outwards = (rays_mm[:, 1] - rays_mm[:, 0]) / (RAY_MM[1] - RAY_MM[0])
+    points_mm = rays_mm[:, :1] + (along_mm - RAY_MM[0])[..., None] * outwards[:, None]
+    profiles = (1 - volume.at(points_mm, AIR_HU) / AIR_HU) / tissue.water
+    half = np.median(profiles[:, :10], axis=1, keepdims=True).clip(0.6, 1) / 2
+    falls = (profiles[:, :-1] >= half) & (profiles[:, 1:] < half)
+    rays, index = np.arange(len(profiles)), falls.argmax(axis=1)
+    here, beyond = profiles[rays, index], profiles[rays, index + 1]
+    skin_mm = along_mm[rays, index] + (here - half[:, 0]) / np.maximum(here - beyond, 1e-6)
+    reach = np.arange(1, round(max(5, 1.5 * volume.spacing_mm[0])))
+    inner, outer = (
+        profiles[rays[:, None], (index[:, None] + side * reach).clip(0, len(_CLOSE_MM) - 1)]
+        for side in (-1, 1)
+    )
+    is_sharp = inner.max(axis=1) - outer.min(axis=1) > _LEAST_STEP
+    found = np.isfinite(rough_mm) & falls.any(axis=1) & is_sharp
+    return np.asarray(np.where(found, skin_mm, np.nan), np.float32)
 
 
 def _field(tissue: Tissue, end_mm: float) -> Cubes:

@@ -70,15 +70,28 @@ def correlation(first: Floats, second: Floats) -> float:
 
 
 def climb(
-    probes: Probes, scan: Cubes, to_scan: Matrix, *, turn: bool = True, steps: int = 15
+    probes: Probes,
+    scan: Cubes,
+    to_scan: Matrix,
+    *,
+    turn: bool = True,
+    strain_about_mm: Points | None = None,
+    steps: int = 15,
+    damping: float = 0.001,
 ) -> Fit:
-    """Gauss-Newton on the correlation. A step takes a millisecond, so many starts can be tried."""
+    """Gauss-Newton on the correlation. A step takes a millisecond, so many starts can be tried.
+
+    With `strain_about_mm` the fit may stretch and shear round that point too.
+    """
     if len(probes) < MIN_POINTS:
         return Fit(to_scan, 0.0, 0)
-    centre_mm = probes.points_mm.mean(axis=0)
+    centre_mm = probes.points_mm.mean(axis=0) if strain_about_mm is None else strain_about_mm
+    levers = (probes.points_mm - centre_mm) / _LEVER_MM
     columns = [probes.values, np.ones(len(probes)), probes.slopes]
-    if turn:
-        columns.append(np.cross((probes.points_mm - centre_mm) / _LEVER_MM, probes.slopes))
+    if strain_about_mm is not None:
+        columns.append((probes.slopes[:, :, None] * levers[:, None]).reshape(-1, 9))
+    elif turn:
+        columns.append(np.cross(levers, probes.slopes))
     design = np.column_stack(columns)
     for _ in range(steps):
         values = scan.at(carry(to_scan, probes.points_mm))
@@ -87,16 +100,24 @@ def climb(
             break
         used = design[seen]
         normal = used.T @ used
-        damping = np.r_[0, 0, np.full(len(normal) - 2, 1e-3 * np.trace(normal[2:5, 2:5]))] + 1e-6
-        gain, _, *motion = np.linalg.solve(normal + np.diag(damping), used.T @ values[seen])
+        drag = np.r_[0, 0, np.full(len(normal) - 2, damping * np.trace(normal[2:5, 2:5]))] + 1e-6
+        gain, _, *motion = np.linalg.solve(normal + np.diag(drag), used.T @ values[seen])
         step_mm = -np.array(motion) / max(gain, 0.05)
         length_mm = float(np.linalg.norm(step_mm))
         step_mm *= min(1.0, scan.pixel_mm / (length_mm + 1e-9))
-        turn_deg = np.degrees(step_mm[3:] / _LEVER_MM) if turn else np.zeros(3)
-        to_scan = to_scan @ rigid(step_mm[:3], turn_deg, centre_mm)
+        to_scan = to_scan @ _step(step_mm[:3], step_mm[3:] / _LEVER_MM, centre_mm)
         if length_mm < 0.02 * scan.pixel_mm:
             break
     return score(probes, scan, to_scan)
+
+
+def _step(shift_mm: Points, rest: Points, centre_mm: Points) -> Matrix:
+    """`rest` holds nothing, three turns in radians, or nine strains."""
+    if len(rest) < 9:
+        return rigid(shift_mm, np.degrees(rest) if len(rest) else np.zeros(3), centre_mm)
+    step = rigid(shift_mm - rest.reshape(3, 3) @ centre_mm)
+    step[:3, :3] += rest.reshape(3, 3)
+    return step
 
 
 def polish(plan: Cubes, probes: Probes, scan: Cubes, start: Fit) -> Fit:

@@ -17,6 +17,7 @@ from isowatch.region.shrink import Mask
 PIXEL_MM = 3.0
 REACH_MM = 24.0
 NEAR_MM = 22.0  # tissue this far outside the target counts half
+CLOSE_MM, CLOSE_CORRELATION = 10.0, 0.4
 COST_PER_MM = 0.004  # in correlation: a far match must be clearly better than a near one
 MIN_CORRELATION, MIN_LEAD = 0.25, 0.03
 _GAS_CONTRAST = -0.35
@@ -32,6 +33,10 @@ class TissueMatch:
     @property
     def is_clear(self) -> bool:
         return self.correlation >= MIN_CORRELATION and self.lead >= MIN_LEAD
+
+    @property
+    def is_plain(self) -> bool:
+        return self.is_clear and self.correlation >= 2 * MIN_CORRELATION
 
 
 def match_soft_tissue(planned: Planned, scan: Tissue, bone_to_scan: Matrix) -> TissueMatch | None:
@@ -82,7 +87,14 @@ def match_soft_tissue(planned: Planned, scan: Tissue, bone_to_scan: Matrix) -> T
         for step_mm in 8 * np.r_[np.eye(3), -np.eye(3)]
     ]
     found = fits[best].correlation
-    return TissueMatch(shifts_mm[best], found, found - max(rivals))
+
+    # The organ is found. Its edges lie to one side of the target, and it is not rigid.
+    close = Probes.draw(fixed, where, 4000, 1 / (1 + (beyond_mm / CLOSE_MM) ** 6))
+    centre_mm = reference.centre_mm
+    own = climb(close, moving, fits[best].to_scan, strain_about_mm=centre_mm, damping=0.01)
+    is_better = own.correlation >= max(CLOSE_CORRELATION, 0.7 * found)
+    shift_mm = carry(own.to_scan, centre_mm) - centre_mm if is_better else shifts_mm[best]
+    return TissueMatch(shift_mm, found, found - max(rivals))
 
 
 def _near_lung(tissue: Tissue) -> Cubes:

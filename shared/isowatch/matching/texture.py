@@ -38,6 +38,12 @@ class Texture:
         return (self.contrast.values > BONE_CONTRAST) & self.inside
 
 
+@dataclass(frozen=True)
+class Section:
+    midline_mm: float
+    width_mm: float
+
+
 class Tissue:
     """A volume's body on a coarse grid, and any part of it on a fine one."""
 
@@ -47,6 +53,7 @@ class Tissue:
         density = grids.read_density(volume, _grid_round_body(volume), BLUR_PIXELS * PIXEL_MM)
         thick = wear(wear(density.values > 1 + FAINTEST_TISSUE_HU / 1000))
         water = float(np.median(density.values[thick]).clip(0.5, 1.5)) if thick.any() else 1.0
+        self.water = water  # the density that this scan gives to soft tissue
         self.density = density.holding(density.values / np.float32(water))
         self.body = coarse_body(self.density.values)
         self._hull = density.holding(grids.erode(_between(self.body)))
@@ -60,6 +67,14 @@ class Tissue:
     @property
     def length_mm(self) -> float:
         return float(np.count_nonzero(self.body.any(axis=(1, 2))) * PIXEL_MM)
+
+    def section(self, z_mm: float) -> Section | None:
+        level = np.abs(self.density.axis_mm(2) - z_mm) < 20
+        amounts, x_mm = self.body[level].sum(axis=(0, 1)), self.density.axis_mm(0)
+        if not amounts.any():
+            return None
+        width_mm = np.ptp(x_mm[amounts > 0.25 * amounts.max()])
+        return Section(float(np.average(x_mm, weights=amounts)), float(width_mm))
 
     def sample_mm(self) -> Points:
         """Points spread through the body, 12 mm apart."""
@@ -82,8 +97,7 @@ class Tissue:
             return Cubes(cubes.values[..., ::-1].copy(), origin_mm, cubes.pixel_mm)
 
         other = copy(self)
-        origin_mm = (-float(self.volume.x_mm[-1]), *self.volume.origin_mm[1:])
-        other.volume = Volume(self.volume.hu[..., ::-1], self.volume.spacing_mm, origin_mm)
+        other.volume = self.volume.mirrored()
         other.body = self.body[..., ::-1]
         other.density, other._hull, other._level = map(
             flip, (self.density, self._hull, self._level)

@@ -8,7 +8,6 @@ from dataclasses import dataclass
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageDraw, ImageFont
-from scipy import ndimage
 
 from isowatch.checks.measurement import ImageMeasurement, Rows
 from isowatch.checks.verdict import Judgement, Verdict
@@ -47,8 +46,7 @@ class _Cut:
         points_mm[..., up] -= sign * steps_mm[:, None]
         if into_volume is not None:
             points_mm = carry(into_volume, points_mm)
-        indices = np.moveaxis(((points_mm - volume.origin_mm) / volume.spacing_mm)[..., ::-1], 2, 0)
-        hu = ndimage.map_coordinates(volume.hu, indices, np.float32, order=1, cval=np.nan)
+        hu = volume.at(points_mm, outside=np.nan)
         tissue = hu[hu > -500]
         water = float(np.median(tissue).clip(-400, 200)) - AIR_HU if tissue.size else -AIR_HU
         hu = (hu - AIR_HU) * -AIR_HU / water + AIR_HU

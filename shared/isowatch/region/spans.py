@@ -71,6 +71,10 @@ def dominant_region(spans: Iterable[RegionSpan]) -> Region:
     return REGIONS[int(region_shares(spans).argmax())]
 
 
+def region_at(spans: Iterable[RegionSpan], z_mm: float) -> Region | None:
+    return next((span.region for span in spans if span.from_z_mm <= z_mm <= span.to_z_mm), None)
+
+
 def classes_at(spans: tuple[RegionSpan, ...], z_mm: NDArray[np.float64]) -> NDArray[np.intp]:
     """The index into `REGIONS` at each height; the end spans run on."""
     classes = np.array([REGIONS.index(span.region) for span in spans])

@@ -15,7 +15,7 @@ from isowatch.simulate import cbct_scene as scenes
 from isowatch.simulate.cbct import FINEST_SCENE_MM, MAX_HU, scan_grid
 from isowatch.simulate.cbct_geometry import find_geometry
 from isowatch.simulate.cbct_pose import Grid, Pose
-from isowatch.simulate.cbct_source import L2_L3, LEFT_DOME, PUBIS
+from isowatch.simulate.cbct_source import L2_L3, LEFT_DOME, PUBIS, SKULL_BASE
 from isowatch.simulate.fraction_plan import (
     Body,
     SimulatedPlan,
@@ -39,6 +39,8 @@ class Day:
     soft_tissue_mm: Vector = (0, 0, 0)  # the target against the bone; no bone target moves
     weight_loss_mm: float = 0.0  # negative for swelling
     deformation_mm: float = 2.0  # of the organs, along each axis; the skeleton bends half as much
+    bowel_mm: float = 0.0  # how far the loops of bowel have wandered, along each axis
+    mottle_hu: float = 0.0  # streaks too broad to average away
     gas: bool = True
     artefacts: bool = True
     bright_rim: bool = False  # as where a small field cuts off a large patient
@@ -77,7 +79,7 @@ def simulate_scan(
     laid = rigid(np.subtract(day.setup_mm, off_centre_mm) - planned_mm, day.setup_deg, planned_mm)
     change = _Change(plan, rng, day)
     scene = _lay_down(plan, scene_grid, invert(laid), change, rng, day)
-    if plan.region is Region.HEAD_NECK:
+    if plan.region is Region.HEAD_NECK and scene_grid.spacing_mm[0] < 3:  # or it would be skin
         scenes.add_shell(scene, rng)
     scenes.add_couch(scene, rng, prone=day.prone)
     markers_mm = carry(laid, change.today_mm(np.reshape(plan.reference.markers_mm, (-1, 3))))
@@ -85,6 +87,8 @@ def simulate_scan(
         scene.streaks += [scenes.StreakSource(m, 2, rng.uniform(0.03, 0.2)) for m in markers_mm]
         artefacts.shade(scene, rng, machine)
         artefacts.add_streaks(scene, rng)
+    if day.mottle_hu:
+        _add_mottle(scene, rng, day.mottle_hu)
     if day.bright_rim:
         _brighten_rim(scene, rng)
 
@@ -141,7 +145,10 @@ class _Change:
         """Where today's tissue was at planning."""
         body, day = self.plan.body, self.day
         offsets_mm = points_mm - self.plan.target_mm
-        bent_mm = points_mm + ((offsets_mm / 100) ** 2).clip(max=3) @ self._bend_mm
+        skull_mm = np.fmin(body.source.heights_mm[SKULL_BASE], np.inf) - self.plan.target_mm[2]
+        levers_mm = offsets_mm * (skull_mm > 60)  # a skull does not bend
+        levers_mm[..., 2] = np.minimum(offsets_mm[..., 2], skull_mm) - min(skull_mm, 0)
+        bent_mm = points_mm + ((levers_mm / 100) ** 2).clip(max=3) @ self._bend_mm
         depth_mm = body.depth_mm.at(bent_mm, outside=-60)
         near = depth_mm > -30
         at_mm, depth_mm = bent_mm[near], depth_mm[near]
@@ -149,6 +156,14 @@ class _Change:
         organ = (ORGAN_MM - np.linalg.norm(offsets_mm[near], axis=-1)) / ORGAN_FADES_MM + 1
         organ = organ.clip(0, 1) * (depth_mm / 20).clip(0, 1)
         moved_mm = self.freedom(at_mm)[:, None] * (waves - organ[:, None] * self._offset_mm)
+        if day.bowel_mm:
+            low_mm, high_mm = _belly_mm(body.source.heights_mm)
+            loose = ((np.minimum(at_mm[:, 2] - low_mm, high_mm + 30 - at_mm[:, 2])) / 20).clip(0, 1)
+            loose *= ((depth_mm - 25) / 15).clip(0, 1) * self.freedom(at_mm) ** 2
+            loose *= (self.plan.reference.beyond_mm(at_mm) / 30 - 0.3).clip(0, 1)
+            loops = np.cos(at_mm.astype(np.float32) @ (3 * self._waves.T) + self._phases)
+            loops = loops @ self._sizes_mm * (day.bowel_mm / day.deformation_mm)
+            moved_mm += np.nan_to_num(loose)[:, None] * loops
         if day.weight_loss_mm:
             inwards = np.column_stack(
                 [
@@ -210,13 +225,15 @@ def _lay_down(
     return scene
 
 
+def _belly_mm(heights_mm: Points) -> tuple[float, float]:
+    """Between the pelvic floor and the lungs. The top is NaN where no landmark tells."""
+    tops_mm = heights_mm[[LEFT_DOME, L2_L3, PUBIS]] + np.r_[-90, 70, 320]
+    return float(np.fmax(heights_mm[PUBIS] + 30, -9999)), float(np.fmin.reduce(tops_mm))
+
+
 def _move_gas(scene: scenes.Scene, rng: np.random.Generator, target_mm: Points) -> None:
     """Yesterday's gas fills with stool, and today's streaks as it moves."""
-    heights_mm = scene.heights_mm
-    top_mm = np.fmin(heights_mm[LEFT_DOME] - 90, heights_mm[L2_L3] + 70)
-    top_mm = np.fmin(top_mm, heights_mm[PUBIS] + 320)
-    belly = scene.slices_between(np.fmax(heights_mm[PUBIS] + 30, -999), top_mm)
-    belly = belly & (scene.depth_mm > 25)
+    belly = scene.slices_between(*_belly_mm(scene.heights_mm)) & (scene.depth_mm > 25)
     scene.density[belly & (scene.density < 0.8)] = rng.uniform(0.88, 1)
     bowel_mm = scene.points_mm(belly & (scene.depth_mm > 35))
     if not len(bowel_mm):
@@ -239,6 +256,15 @@ def _blur_by_breathing(scene: scenes.Scene, rng: np.random.Generator, freedom: F
     around = (scene.density[2 * step :] + scene.density[: -2 * step]) / 2
     moves = freedom[middle] * (scene.depth_mm[middle] > 20) * np.float32(rng.uniform(0.3, 0.66))
     scene.density[middle] += moves * (around - scene.density[middle])
+
+
+def _add_mottle(scene: scenes.Scene, rng: np.random.Generator, hu: float) -> None:
+    """Bands along x and along y, which change from slice to slice."""
+    length_mm, width_mm = np.ptp(scene.grid.z_mm), np.ptp(scene.grid.across_mm)
+    for pitch_mm in ((7, 6, 30), (7, 30, 6)):
+        counts = (np.r_[length_mm, width_mm, width_mm] / pitch_mm).astype(int) + 2
+        bands = scene.grid.spread(rng.normal(0, 1.3 * hu / 1000, counts))
+        scene.density += bands * scene.density.clip(0, 1)
 
 
 def _brighten_rim(scene: scenes.Scene, rng: np.random.Generator) -> None:

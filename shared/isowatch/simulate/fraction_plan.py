@@ -8,7 +8,7 @@ from scipy import ndimage
 
 from isowatch.checks.protocol import Matched
 from isowatch.geometry.anatomy import Anatomy, Region
-from isowatch.geometry.rigid import Points, as_vector
+from isowatch.geometry.rigid import Points, as_vector, random_direction
 from isowatch.geometry.targets import Reference, Target
 from isowatch.geometry.volume import AIR_HU, Vector, Volume
 from isowatch.matching import grids
@@ -110,11 +110,6 @@ def simulate_plan(
     reference = Reference(volume, isocentre_mm, (target,), tuple(markers_mm))
     region = body.region_at(isocentre_mm[2])
     return SimulatedPlan(body, reference, matched, region, centre_mm, radii_mm, has_nodule)
-
-
-def random_direction(rng: np.random.Generator) -> Points:
-    direction = rng.normal(size=3)
-    return np.asarray(direction / np.linalg.norm(direction))
 
 
 def paint(volume: Volume, centre_mm: Points, radius_mm: float, hu: float) -> None:

@@ -5,6 +5,7 @@ from pathlib import Path
 import click
 
 from isowatch.errors import InputError
+from isowatch_services.cli import evaluate_checks
 from isowatch_services.cli.commands import compton
 from isowatch_services.cli.options import (
     EXISTING_PATH,
@@ -97,3 +98,4 @@ _CORRECTIONS_SOURCE = (
 
 
 command.add_command(compton.evaluate, "compton")
+command.add_command(evaluate_checks.command)

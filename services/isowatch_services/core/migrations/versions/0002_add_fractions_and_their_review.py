@@ -122,7 +122,7 @@ def upgrade() -> None:
     with op.batch_alter_table("tallies", schema=None) as batch_op:
         batch_op.create_index(batch_op.f("ix_tallies_day"), ["day"], unique=False)
         batch_op.create_index(
-            "ix_tallies_name", ["name", "month", "machine", "verdict"], unique=False
+            "ix_tallies_name", ["name", "day", "verdict", "machine", "counted"], unique=False
         )
 
     op.create_table(

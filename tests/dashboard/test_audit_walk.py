@@ -51,6 +51,8 @@ def test_an_auditor_finds_a_machines_flags_exports_them_and_holds_the_course(nod
         for action in ("audit queried", "results exported", "hold placed", "hold exported"):
             expect(page.locator("tbody")).to_contain_text(action)
         assert accessibility_faults(page) == []
+        page.get_by_role("link", name="hold placed").click()
+        expect(page.locator("tbody tr")).to_have_count(1)
 
         page.goto(f"{url}/system")
         assert accessibility_faults(page) == []

@@ -16,6 +16,7 @@ from isowatch.keys import key_of
 from isowatch_services.core import tallies
 from isowatch_services.core.acknowledgements import covering
 from isowatch_services.core.node import Node
+from isowatch_services.core.planner import unindexed
 from isowatch_services.core.reviews import standing_review
 from isowatch_services.core.tables import AuditEvent, Result, Review, User
 from isowatch_services.core.tables.tallies import StaleDay, Tally
@@ -98,12 +99,14 @@ def choices(db: Session, what: str) -> list[str]:
     if what == "reviewer":
         return sorted(db.scalars(select(User.name)))
     counted = db.scalars(select(getattr(Tally, what)).distinct())
-    latest = select(getattr(Result, what)).where(Result.day.in_(select(StaleDay.day)))
+    stale = db.scalars(select(StaleDay.day).distinct()).all()
+    latest = select(getattr(Result, what)).where(Result.day.in_(stale))
     return sorted(filter(None, {*counted, *db.scalars(latest.distinct())}))
 
 
 def require_known(node: Node, question: Period) -> None:
-    """Asked of an empty answer: a slip of the finger must not read as "no flags"."""
+    """A slip of the finger must not read as "no flags"."""
+    tallies.prepare(node)
     with node.database.read() as db:
         for what in ("machine", "check", "reviewer", "model_version"):
             if (typed := getattr(question, what, None)) is None:
@@ -283,10 +286,12 @@ def _trail_query(question: TrailQuestion, zone: ZoneInfo) -> Select[Any]:
     if question.until:
         end = datetime.combine(question.until + timedelta(days=1), time(), zone)
         query = query.where(AuditEvent.at < end)
-    if (actor := question.actor) is not None:  # accounts' names are folded, and others have a colon
-        query = query.where(AuditEvent.actor == (actor if ":" in actor else actor.casefold()))
-    if question.action is not None:
-        query = query.where(AuditEvent.action == question.action.casefold())
+    actor, action = AuditEvent.actor.expression, AuditEvent.action.expression
     if question.patient_id is not None:
         query = query.where(AuditEvent.patient_id == question.patient_id)
+        actor, action = unindexed(actor), unindexed(action)
+    if (name := question.actor) is not None:  # accounts' names are folded, and others have a colon
+        query = query.where(actor == (name if ":" in name else name.casefold()))
+    if question.action is not None:
+        query = query.where(action == question.action.casefold())
     return query

@@ -90,12 +90,12 @@ def actor() -> str:
     return str(g.visitor.name)
 
 
-def saw(action: str, patient_id: str | None = None, **details: object) -> None:
+def saw(action: str, /, patient_id: str | None = None, **details: object) -> None:
     """Put a view or query in the trail before the answer leaves. A poll counts as a glimpse."""
     g.setdefault("seen", []).append((action, patient_id, details, is_poll()))
 
 
-def glimpsed(action: str, patient_id: str | None = None, **details: object) -> None:
+def glimpsed(action: str, /, patient_id: str | None = None, **details: object) -> None:
     """As `saw`, unless the trail has this user with this patient in the last minutes."""
     g.setdefault("seen", []).append((action, patient_id, details, True))
 

@@ -13,7 +13,7 @@ from isowatch.checks.verdict import Verdict
 from isowatch.formats.toml_files import Section
 from isowatch.keys import key_of
 from isowatch_services.core import tallies
-from isowatch_services.core.audit_search import Period, RowId, Words, as_name, same
+from isowatch_services.core.audit_search import Period, RowId, Words, as_name, require_known, same
 from isowatch_services.core.planner import unindexed
 from isowatch_services.core.reviews import standing_review
 from isowatch_services.core.standing import OPEN_JOB_STATES, ReviewState, is_pending
@@ -156,6 +156,7 @@ def fractions(query: FractionQuery) -> dict[str, Any]:
         charts = select(Chart.id).filter_by(patient_key=key_of(query.patient_id))
         chosen = chosen.where(Fraction.chart_id.in_(charts))
     if query.machine is not None:
+        require_known(node, query)
         chosen = chosen.where(same(Fraction.machine, query.machine))
     if query.before:
         chosen = chosen.where(Fraction.id < query.before)

@@ -16,7 +16,7 @@ class Tally(Row):
     """One day's results of one sort, counted. `tallies.refresh` can make every row again."""
 
     __tablename__ = "tallies"
-    __table_args__ = (Index("ix_tallies_name", "name", "month", "machine", "verdict"),)
+    __table_args__ = (Index("ix_tallies_name", "name", "day", "verdict", "machine", "counted"),)
 
     day: Mapped[date] = mapped_column(index=True)
     month: Mapped[str]

@@ -3,7 +3,7 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: demo test lint install install-all
+.PHONY: demo test bench lint install install-all
 
 demo: install
 	mkdir -p .demo && touch .demo/isowatch.toml # not your own settings, which may name a real PACS
@@ -11,6 +11,9 @@ demo: install
 
 test: lint
 	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+
+bench: install-all
+	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m ops.benchmarks
 
 lint: install-all
 	$(BIN)/ruff check .

@@ -47,19 +47,19 @@ def test_a_series_sent_again_starts_no_work(node):
     receipts = receive(node, images)
 
     assert not any(receipt.is_new for receipt in receipts)
-    assert [job.state for job in rows(node, Job)] == [JobState.DONE]
+    assert [job.state for job in rows(node, Job, Job.task == "region")] == [JobState.DONE]
 
 
 def test_our_own_output_routed_back_starts_no_work(make_node):
     peer = {"name": "aria", "host": "localhost", "port": 1, "ae_title": "A", "send": ["capture"]}
     node = make_node(destinations=[peer])
     (result,) = analysed(node, scans.cbct())
-    revisions = [job.revision for job in rows(node, Job)]
+    revisions = [job.revision for job in rows(node, Job, Job.task == "region")]
 
     receipts = receive(node, [document(node, result, kind) for kind in ("sr", "seg", "capture")])
 
     assert {receipt.header.role for receipt in receipts} == {"own_output"}
-    assert [job.revision for job in rows(node, Job)] == revisions
+    assert [job.revision for job in rows(node, Job, Job.task == "region")] == revisions
 
 
 def test_a_late_slice_supersedes_the_result_and_the_new_sr_names_the_old(node):
@@ -135,7 +135,8 @@ def test_no_uid_or_name_becomes_a_path_and_none_is_too_long_to_index(node, tmp_p
     receive(node, [image])
 
     (stored,) = rows(node, StoredObject)
-    assert set(tmp_path.rglob("*")) - before == {node.store.path(stored.digest)}
+    new = {path for path in set(tmp_path.rglob("*")) - before if path.parent.name != "database"}
+    assert new == {node.store.path(stored.digest)}
     assert stored.header.patient_id == image.PatientID
 
 
@@ -162,7 +163,7 @@ def test_senders_that_race_make_one_series_and_one_job(node):
         list(pool.map(lambda _: receive(node, copy.deepcopy(images)), range(4)))
     run_analyses(node)
 
-    assert [len(rows(node, table)) for table in (Series, Job, StoredObject)] == [1, 1, len(images)]
+    assert [len(rows(node, table)) for table in (Series, Job, StoredObject)] == [1, 2, len(images)]
     assert current_results(node)[0].body["slices"] == len(images)
 
 

@@ -57,14 +57,15 @@ def test_a_job_whose_message_was_lost_is_published_again(node):
     receive(node, scans.cbct()[:1])
     skip_waits(node)
     jobs.publish_due(node)
-    messages(node)[0].unlink()
+    for message in messages(node):
+        message.unlink()
 
     set_jobs(node, published_at=jobs.after(60))
     jobs.publish_due(node)
     assert messages(node) == []
     set_jobs(node, published_at=jobs.after(-10))
     jobs.publish_due(node)
-    assert len(messages(node)) == 1
+    assert len(messages(node)) == len(rows(node, Job))
 
 
 def test_a_job_outlasts_a_broker_that_is_down(make_node):

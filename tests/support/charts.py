@@ -26,7 +26,7 @@ STORIES = {
 
 @cache
 def played(name, fractions=2, patient_id="SIM-1", start=MONDAY, seed=0):
-    """A story of isowatch.simulate.department, such as "ordinary". Do not change what it returns."""
+    """A story by its name, such as "ordinary". Do not change what it returns."""
     times = [start + timedelta(days=day) for day in range(fractions)]
     return STORIES[name].play(patient_id, "LINAC1", times, seed, VOXEL_MM)
 

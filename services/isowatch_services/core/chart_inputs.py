@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import func, select
-from sqlalchemy.orm import Session
+from sqlalchemy.orm import Session, defer
 
 from isowatch.chart.objects import Source
 from isowatch.formats.header import Role
@@ -18,8 +18,17 @@ from isowatch_services.core.database import lock
 from isowatch_services.core.models import active_model
 from isowatch_services.core.node import Node
 from isowatch_services.core.objects import files_by_series
+from isowatch_services.core.results import as_reviewed
 from isowatch_services.core.rules import why_off
-from isowatch_services.core.tables import Chart, Measurement, Result, Series, StoredObject, now
+from isowatch_services.core.tables import (
+    Chart,
+    Measurement,
+    Result,
+    Review,
+    Series,
+    StoredObject,
+    now,
+)
 
 # Of these, any one object tells what the chart needs, and there can be a thousand.
 _KNOWN_BY_ONE_OBJECT = (Role.PROJECTION, Role.PORTAL)
@@ -76,9 +85,12 @@ def _sources(db: Session, node: Node, every_series: list[Series]) -> dict[Source
         db, node.store, StoredObject.id.in_(firsts.group_by(StoredObject.series_id))
     )
     results: dict[int | None, list[dict[str, Any]]] = {series_id: [] for series_id in ids}
-    current = select(Result.series_id, Result.body).filter_by(superseded_at=None)
-    for series_id, body in db.execute(current.where(Result.series_id.in_(ids)).order_by(Result.id)):
-        results[series_id].append(body)
+    current = select(Result).filter_by(superseded_at=None).where(Result.series_id.in_(ids))
+    corrections = select(Result.series_id).join(Review).where(Review.corrected_region.is_not(None))
+    corrected = set(db.scalars(corrections.where(Result.series_id.in_(ids))))
+    for result in db.scalars(current.order_by(Result.id).options(defer(Result.inputs))):
+        body = as_reviewed(result) if result.series_id in corrected else result.body
+        results[result.series_id].append(body)
     return {
         Source(files[series.id], results[series.id], series.unfinished): series
         for series in every_series

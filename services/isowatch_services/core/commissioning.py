@@ -4,8 +4,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from isowatch.chart.clinic import Clinic
+from isowatch.errors import InputError
 from isowatch_services.core import audit
-from isowatch_services.core.tables import Commissioning
+from isowatch_services.core.tables import Commissioning, Fraction
 
 
 def commissioned_machines(db: Session, clinic: Clinic) -> dict[str, Commissioning]:
@@ -15,7 +16,18 @@ def commissioned_machines(db: Session, clinic: Clinic) -> dict[str, Commissionin
     return {machine: row for machine, row in latest.items() if row.is_commissioned}
 
 
-def record_commissioning(db: Session, entry: Commissioning, actor: str) -> None:
+def known_machines(db: Session, clinic: Clinic) -> dict[str, str]:
+    """Those of the config and those that have fractions, by their names in lower case."""
+    names = [*db.scalars(select(Fraction.machine).distinct()), *(m.name for m in clinic.machines)]
+    return {name.casefold(): name for name in sorted(map(clinic.machine_name, names)) if name}
+
+
+def record_commissioning(db: Session, clinic: Clinic, entry: Commissioning, actor: str) -> None:
+    known = known_machines(db, clinic)
+    if (name := known.get(clinic.machine_name(entry.machine).casefold())) is None:
+        choices = f"Known are {', '.join(known.values())}." if known else "None has sent anything."
+        raise InputError(f"There is no machine {entry.machine!r}. {choices}")
+    entry.machine = name
     db.add(entry)
     action = "machine commissioned" if entry.is_commissioned else "commissioning withdrawn"
     audit.record(

@@ -5,17 +5,18 @@ from collections.abc import Sequence
 from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
+from isowatch.pipeline.run import Document
 from isowatch_services.core import jobs
 from isowatch_services.core.database import lock
 from isowatch_services.core.node import Node
 from isowatch_services.core.objects import series_files
-from isowatch_services.core.results import current_results
-from isowatch_services.core.reviews import NOT_A_PATIENT, standing_review
+from isowatch_services.core.results import as_reviewed, current_results
 from isowatch_services.core.rules import may_send
 from isowatch_services.core.settings import Destination, Settings
 from isowatch_services.core.tables import Delivery, Result, Series
 
 SCAN = "scan"  # a delivery of the scan's own objects
+_SENT_WITH: dict[str, str] = {Document.KEY_FRAMES: Document.SEG}
 
 
 def queue_documents(
@@ -32,7 +33,7 @@ def queue_documents(
             )
             or _has_earlier_report(destination, result)
             for output in result.outputs
-            if output.document in destination.send
+            if _SENT_WITH.get(output.document, output.document) in destination.send
         ]
         queue(db, destination, wanted)
 
@@ -47,7 +48,7 @@ def route_scan(db: Session, node: Node, series_id: int) -> None:
     of_series = Delivery.result_id.in_(select(Result.id).filter_by(series_id=series_id))
     db.execute(delete(Delivery).filter_by(document=SCAN, sent_at=None).where(of_series))
     phases = current_results(db, series_id, "region")
-    regions = {_standing_region(result) for result in phases}
+    regions = {as_reviewed(result).get("region") for result in phases}
     if not phases or None in regions or not all(result.body.get("complete") for result in phases):
         return
     # A scan cut short at one end looks whole, so give its last slices time to come.
@@ -61,12 +62,6 @@ def route_scan(db: Session, node: Node, series_id: int) -> None:
                 for file in series_files(db, node.store, series_id)
             ]
             queue(db, destination, wanted)
-
-
-def _standing_region(result: Result) -> str | None:
-    review = standing_review(result)
-    region = review.corrected_region if review else None
-    return None if region == NOT_A_PATIENT else region or result.body.get("region")
 
 
 def queue(db: Session, destination: Destination, wanted: Sequence[Delivery]) -> None:

@@ -13,7 +13,8 @@ def analysis_settings(settings: Settings, route: Route, name: str) -> dict[str, 
         return _detector_settings(settings, name)
     if route.subject is Role.PROJECTION:
         machine = settings.clinic.machine(name)
-        return {"kv_angle": machine.kv_angle if machine else "source"}
+        limits = {"limits": settings.tracking.model_dump()} if route.kind == "diaphragm" else {}
+        return {"kv_angle": machine.kv_angle if machine else "source", **limits}
     return {}
 
 

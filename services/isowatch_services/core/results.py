@@ -2,19 +2,35 @@
 
 from collections.abc import Sequence
 from datetime import date
+from typing import Any
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
 from isowatch.chart.clinic import Clinic
-from isowatch.pipeline.run import Document
+from isowatch.geometry.anatomy import NO_PATIENT_REASON
+from isowatch.keys import key_of
+from isowatch.pipeline.run import Document, Status
 from isowatch_services.core import charts
+from isowatch_services.core.reviews import NOT_A_PATIENT, standing_review
 from isowatch_services.core.tables import Fraction, Output, Result, Series, now
 
 
 def current_results(db: Session, series_id: int, analysis: str) -> Sequence[Result]:
     query = select(Result).filter_by(series_id=series_id, analysis=analysis, superseded_at=None)
     return db.scalars(query.order_by(Result.id)).all()
+
+
+def as_reviewed(result: Result) -> dict[str, Any]:
+    """A region result's body, with a reviewer's correction in place of the model's label."""
+    review = standing_review(result)
+    if not (review and review.corrected_region):
+        return result.body
+    label = {"status": Status.OK, "reason": None, "region": review.corrected_region}
+    if review.corrected_region == NOT_A_PATIENT:
+        label = {"status": Status.UNCERTAIN, "reason": NO_PATIENT_REASON, "region": None}
+    fingerprint = key_of(result.body.get("fingerprint"), review.corrected_region)
+    return result.body | label | {"also_shows": [], "fingerprint": fingerprint}
 
 
 def latest_reports(db: Session, series_id: int, analysis: str) -> dict[str, str]:

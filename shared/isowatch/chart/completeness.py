@@ -81,7 +81,7 @@ def judge_completeness(
 def _count(fraction: Fraction) -> Iterator[Judgement]:
     number, planned = fraction.number, fraction.planned_fractions
     if number and planned and number > planned:
-        yield flag("extra_fraction", f"This is fraction {number}, and only {planned} are planned.")
+        yield flag("extra_fraction", f"This is fraction {number}, of a plan for {planned}.")
 
 
 def _meterset(fraction: Fraction, has_later: bool) -> Iterator[Judgement]:

@@ -67,6 +67,7 @@ class Plan:
     at: datetime | None
     frame_uid: str
     structure_set_uid: str
+    target_rois: tuple[int, ...]  # the numbers of those that it prescribes to
     predecessor_uids: tuple[str, ...]
     fractions: int | None
     dose_per_fraction_gy: float | None

@@ -14,6 +14,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 from isowatch import __version__
 from isowatch.errors import InputError
 from isowatch.formats.dicom import read_dicom
+from isowatch.formats.dicom_text import LongString, ShortString
 from isowatch.formats.files import ZIP_ERRORS, file_digest
 from isowatch.formats.header import LIST_MODE_VERSION_UID, MANUFACTURER, Role
 from isowatch.formats.outputs import PRIVATE_SCHEME
@@ -24,9 +25,6 @@ MAX_TABLE_BYTES = 2**30
 PRIVATE_GROUP, PRIVATE_CREATOR, TABLES_ELEMENT = 0x7FE1, "ISOWATCH LIST MODE", 0x01
 EVENTS, SPOTS = "events", "spots"
 
-_TEXT = r"^[^\\\x00-\x1f]*$"
-LongString = Annotated[str, StringConstraints(strip_whitespace=True, max_length=64, pattern=_TEXT)]
-ShortString = Annotated[str, StringConstraints(strip_whitespace=True, max_length=16, pattern=_TEXT)]
 Uid = Annotated[str, StringConstraints(strip_whitespace=True, max_length=64, pattern=r"^[0-9.]+$")]
 
 

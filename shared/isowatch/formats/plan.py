@@ -1,5 +1,6 @@
 """RT Plans and RT Ion Plans, as far as the chart checks need them."""
 
+from dataclasses import replace
 from zoneinfo import ZoneInfo
 
 from pydicom import Dataset
@@ -33,9 +34,13 @@ def read_plan(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Plan:
     )
     # A plan of setup beams alone has an isocentre too.
     placed = beams or [_planned_beam(beam, in_group) for beam in every_beam]
+    if text(dataset, "RTPlanGeometry") == "TREATMENT_DEVICE":  # its points are not in a patient
+        beams, placed = tuple(replace(beam, isocentre_mm=None) for beam in beams), []
     setup = read.first_item(dataset, "PatientSetupSequence")
     fractions = read.whole_number(group, "NumberOfFractionsPlanned")
     fractions = fractions if fractions and fractions > 0 else None
+    doses = read.items(dataset, "DoseReferenceSequence")
+    targets = [dose for dose in doses if text(dose, "DoseReferenceType") == "TARGET"]
     related = read.items(dataset, "ReferencedRTPlanSequence")
     return Plan(
         origin=origin,
@@ -47,6 +52,9 @@ def read_plan(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Plan:
         at=read.on_clinic_clock(read.moment(dataset, "RTPlan"), dataset, zone),
         frame_uid=text(dataset, "FrameOfReferenceUID"),
         structure_set_uid=next(iter(references.structure_set_uids), ""),
+        target_rois=tuple(
+            filter(None, (read.whole_number(t, "ReferencedROINumber") for t in targets))
+        ),
         predecessor_uids=references.plan_uids,
         fractions=fractions,
         dose_per_fraction_gy=_dose_per_fraction_gy(dataset, list(in_group.values()), fractions),

@@ -5,6 +5,8 @@ from enum import StrEnum
 
 from isowatch.geometry.volume import Volume
 
+NO_PATIENT_REASON = "The scan does not look like a patient. It may be a QA phantom or noise."
+
 
 class Region(StrEnum):
     HEAD_NECK = "head_neck"  # down to C7

@@ -94,7 +94,7 @@ def _scan(checks: FractionChecks, scan: Scan) -> dict[str, Any]:
         "planning_series_uid": image and image.ct.series_uid,
         "structure_set_digest": image and image.structures and image.structures.digest,
         "isocentre_mm": image and image.isocentre_mm,
-        "match": look and look.measured.match,
+        "match": look.match.tolist() if look and look.match is not None else None,
         "found": look and look.measured.found,
     }
 

@@ -14,11 +14,10 @@ from isowatch.checks import images
 from isowatch.checks.images import ImageMeasurement, Reference, SiteFacts
 from isowatch.checks.protocol import Protocol
 from isowatch.checks.verdict import Check, Judgement, Verdict, not_applicable, not_checked, worst
-from isowatch.geometry.anatomy import Region
+from isowatch.geometry.anatomy import NO_PATIENT_REASON, Region
 from isowatch.geometry.volume import Vector, Volume
 from isowatch.pictures import checks as pictures
 from isowatch.pipeline.scan_comparison import Comparer, PlanImage, load_scan
-from isowatch.region.labeller import NO_PATIENT_REASON
 
 Draw = Callable[[Reference, Volume, ImageMeasurement, Judgement], bytes]
 
@@ -53,6 +52,7 @@ class Look:
     scan: Scan
     image: PlanImage | None
     measured: ImageMeasurement
+    match: NDArray[np.float64] | None = None
 
     def outcome(self, check: Check, judgement: Judgement) -> Outcome:
         image = self.image
@@ -200,7 +200,7 @@ class SetupImages:
         if isinstance(image, str):
             cause = self.record.faults.get(self.session.plan_uid, image)
             return Look(scan, None, ImageMeasurement(obstacle=cause))
-        return Look(scan, image, self.comparer.measure(image, scan, match, self.protocol))
+        return Look(scan, image, self.comparer.measure(image, scan, match, self.protocol), match)
 
 
 def _noted(outcome: Outcome, note: str) -> Outcome:

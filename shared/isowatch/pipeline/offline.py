@@ -18,7 +18,7 @@ from isowatch.keys import key_of
 from isowatch.models import StoredModel, open_model, open_shipped_model
 from isowatch.pipeline.execution import execute, failed
 from isowatch.pipeline.routes import RELATED_ROLES, Route, routes_for
-from isowatch.pipeline.run import Document, Finding, Run, Status, result_of
+from isowatch.pipeline.run import Finding, Run, Status, result_of
 
 
 @dataclass(frozen=True)
@@ -105,8 +105,9 @@ def save_documents(analysed: Analysed, folder: Path) -> list[Path]:
     digest = key_of(result["fingerprint"], finding.part)
     paths = []
     for document, content in finding.documents.items():
-        ending = "png" if document is Document.PICTURE else f"{document}.dcm"
-        paths.append(folder / f"{result.get('check', result['kind'])}-{digest[:16]}.{ending}")
+        paths.append(
+            folder / f"{result.get('check', result['kind'])}-{digest[:16]}.{document.file_ending}"
+        )
         paths[-1].write_bytes(content)
     return paths
 

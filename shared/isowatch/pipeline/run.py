@@ -24,10 +24,16 @@ class Document(StrEnum):
     """The files that go with a result, in the order of their delivery."""
 
     SR = "sr"
+    KEY_FRAMES = "frames"  # the image that a SEG of projections is drawn on
     SEG = "seg"
     IMAGE = "image"
     CAPTURE = "capture"
-    PICTURE = "picture"  # a PNG; the others are DICOM
+    PICTURE = "picture"
+    TABLE = "csv"
+
+    @property
+    def file_ending(self) -> str:
+        return {Document.PICTURE: "png", Document.TABLE: "csv"}.get(self, f"{self}.dcm")
 
 
 @dataclass(frozen=True)

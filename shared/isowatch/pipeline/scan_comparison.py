@@ -2,7 +2,7 @@
 
 import typing
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +25,7 @@ from isowatch.geometry.volume import Vector, Volume
 from isowatch.keys import key_of
 from isowatch.models import StoredModel
 from isowatch.pipeline.region import labeller_of
+from isowatch.region.spans import region_at
 
 Value = TypeVar("Value")
 
@@ -52,6 +53,7 @@ class PlanImage:
     ct: Scan
     structures: DicomFile | None
     isocentre_mm: Vector
+    target_rois: tuple[int, ...]
 
     @classmethod
     def of(
@@ -72,7 +74,9 @@ class PlanImage:
             return "The planning CT has not come."
         if any(source.broke_off for source in ct.sources):
             return "The transfer of the planning CT has not finished."
-        return cls(ct, structures.origin.file if structures else None, isocentre_mm)
+        return cls(
+            ct, structures.origin.file if structures else None, isocentre_mm, plan.target_rois
+        )
 
     @property
     def files(self) -> list[DicomFile]:
@@ -80,11 +84,14 @@ class PlanImage:
 
     @property
     def key(self) -> str:
-        return key_of([file.digest for file in self.files], self.isocentre_mm)
+        return key_of([file.digest for file in self.files], self.isocentre_mm, self.target_rois)
 
     def load(self) -> Reference:
         return _reference(
-            _series_paths(self.ct), self.structures and self.structures.path, self.isocentre_mm
+            _series_paths(self.ct),
+            self.structures and self.structures.path,
+            self.isocentre_mm,
+            self.target_rois,
         )
 
 
@@ -108,8 +115,7 @@ class Comparer:
                 if self._region_model
                 else ()
             )
-            at_isocentre = (s.region for s in spans if s.from_z_mm <= z_mm <= s.to_z_mm)
-            return PlannedSite(next(at_isocentre, None), bool(reference.markers_mm))
+            return PlannedSite(region_at(spans, z_mm), bool(reference.markers_mm))
 
         model = self._region_model and self._region_model.version
         return self._once(key_of("site", image.key, model), label, lambda _cause: PlannedSite())
@@ -122,7 +128,7 @@ class Comparer:
 
         rows = None if match is None else match.round(4).tolist()
         digests = [file.digest for file in files_of(scan)]
-        key = key_of("images", image.key, digests, rows, scan.isocentre_mm, asdict(protocol))
+        key = key_of("images", image.key, digests, rows, scan.isocentre_mm, protocol.matched)
         return self._once(key, register, lambda cause: ImageMeasurement(obstacle=cause))
 
     def _once(
@@ -172,7 +178,10 @@ def _series_paths(scan: Scan) -> tuple[tuple[Path, ...], ...]:
 
 @lru_cache(maxsize=2)
 def _reference(
-    ct: tuple[tuple[Path, ...], ...], structures: Path | None, isocentre_mm: Vector
+    ct: tuple[tuple[Path, ...], ...],
+    structures: Path | None,
+    isocentre_mm: Vector,
+    target_rois: tuple[int, ...],
 ) -> Reference:
     try:
         volume = _read_mean(ct, max_missing_share=0.1)
@@ -181,7 +190,9 @@ def _reference(
     if structures is None:
         return Reference(volume, isocentre_mm)
     dataset = read_dicom(structures)
-    return Reference(volume, isocentre_mm, read_targets(dataset), read_markers(dataset))
+    return Reference(
+        volume, isocentre_mm, read_targets(dataset, target_rois), read_markers(dataset)
+    )
 
 
 @lru_cache(maxsize=2)  # the pictures are drawn right after the registration

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isowatch.errors import InputError
-from isowatch.geometry.anatomy import Region, RegionSpan
+from isowatch.geometry.anatomy import NO_PATIENT_REASON, Region, RegionSpan
 from isowatch.geometry.volume import Volume
 from isowatch.models import StoredModel
 from isowatch.region.evidence import Calibration, Evidence, weigh
@@ -19,7 +19,6 @@ MIN_LENGTH_MM = 20.0
 # On validation patients, the first stayed under 0.15 and the second over 0.75.
 MAX_NOT_A_PATIENT = 0.35
 MIN_AGREEMENT = 0.6
-NO_PATIENT_REASON = "The scan does not look like a patient. It may be a QA phantom or noise."
 
 
 @dataclass(frozen=True)

@@ -103,6 +103,14 @@ def weight_loss(t: Treatment, times: Times) -> None:
     t.treat(t.set_up(begin(t, times), times[-1], day), Check.ANATOMY)
 
 
+def worsening_weight_loss(t: Treatment, times: Times) -> None:
+    """If the first is acknowledged, the second is known, and the third should return."""
+    plan = t.plan("Plan", len(times))
+    t.ordinary(plan, times[:-3])
+    for at, loss_mm in zip(times[-3:], (11.0, 11.0, 19.0), strict=True):
+        t.treat(t.set_up(plan, at, t.usual_day(weight_loss_mm=loss_mm)), Check.ANATOMY)
+
+
 def deeper_breathing(t: Treatment, times: Times) -> None:
     normal_stories.breathing(t, times, Breathing(11), Breathing(26), error=Check.MOTION)
 

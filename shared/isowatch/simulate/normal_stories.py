@@ -22,6 +22,7 @@ from isowatch.simulate.treatment import MINUTE, Planned, Treatment
 from isowatch.simulate.treatment_kv import KvImager
 
 Times = Sequence[datetime]
+TEMPORARY_PREFIX = "TEMP-"
 WEEKLY_LABEL = "Weekly"  # the config is to give plans of this label weekly imaging
 
 
@@ -245,6 +246,15 @@ def in_the_planning_frame(t: Treatment, times: Times) -> None:
     for image in t.cbct(aligned, plan, at, taken.couch, frame_uid=plan.ct.FrameOfReferenceUID):
         delattr(image, COUCH_KEYWORDS[0])
     t.treat(t.beams(plan, at + 10 * MINUTE, taken, matrix))
+
+
+def under_a_temporary_id(t: Treatment, times: Times) -> None:
+    """The last scan is sent under another ID, and is right once the two patients are merged."""
+    plan, at = begin(t, times), times[-1]
+    taken = t.scan(plan, at)
+    t.treat(t.beams(plan, at + 10 * MINUTE, taken, t.match(taken, plan, at + 3 * MINUTE)))
+    for image in taken.images:
+        image.PatientID = TEMPORARY_PREFIX + t.patient_id
 
 
 def weekly_imaging(t: Treatment, times: Times) -> None:

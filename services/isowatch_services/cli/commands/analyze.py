@@ -79,4 +79,11 @@ def _describe(result: dict[str, Any]) -> str:
 
     phase = f", phase {result['phase']}" if result.get("phase") else ""
     subject = f"{result['patient_id'] or 'No ID'}, series {result['series_uid']}{phase}"
+    if result["kind"] == "fraction":
+        subject = (
+            f"{result['patient_id'] or 'No ID'}, {result['plan_label'] or 'no plan'},"
+            f" {result['at'] or 'undated'}"
+        )
+    elif "protocol" in result:  # one of a fraction's checks
+        subject = result["patient_id"] or "No ID"
     return f"{subject}: {headline(result)}. {sentence(result)}".strip()

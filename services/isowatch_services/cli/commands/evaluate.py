@@ -5,7 +5,7 @@ from pathlib import Path
 import click
 
 from isowatch.errors import InputError
-from isowatch_services.cli import evaluate_checks
+from isowatch_services.cli import diaphragm_commands, evaluate_checks, projection_models
 from isowatch_services.cli.commands import compton
 from isowatch_services.cli.options import (
     EXISTING_PATH,
@@ -99,3 +99,5 @@ _CORRECTIONS_SOURCE = (
 
 command.add_command(compton.evaluate, "compton")
 command.add_command(evaluate_checks.command)
+command.add_command(diaphragm_commands.evaluate)
+command.add_command(projection_models.evaluate)

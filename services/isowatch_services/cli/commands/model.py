@@ -4,7 +4,7 @@ import click
 
 from isowatch_services.cli.options import EXISTING_PATH, config_option, json_option, print_json
 
-KINDS = ("region", "compton", "pgt")
+KINDS = ("region", "projection", "diaphragm", "compton", "pgt")
 
 kind_argument = click.argument("kind", type=click.Choice(KINDS))
 machine_option = click.option(
@@ -35,7 +35,7 @@ def list_models(config_path: Path | None, as_json: bool) -> None:
         scope = f" on {model['machine']}" if model["machine"] else ""
         origin = f"activated {model['activated_at'][:10]}" if model["activated_at"] else "shipped"
         click.echo(
-            f"{model['kind']:8} {model['version']}  {model['state'] + scope:12}"
+            f"{model['kind']:10} {model['version']}  {model['state'] + scope:12}"
             f"  {model['name']} ({origin})"
         )
 

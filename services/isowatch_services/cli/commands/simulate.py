@@ -8,6 +8,7 @@ import click
 
 from isowatch.errors import InputError
 from isowatch.simulate.cbct_geometry import GEOMETRIES
+from isowatch_services.cli import diaphragm_commands
 from isowatch_services.cli.commands import compton, pgt
 from isowatch_services.cli.options import EXISTING_PATH, FOLDER, json_option, print_json
 
@@ -159,3 +160,4 @@ def _phantom_id(seed: int, number: int) -> str:
 
 command.add_command(compton.simulate, "compton")
 command.add_command(pgt.simulate, "pgt")
+command.add_command(diaphragm_commands.simulate)

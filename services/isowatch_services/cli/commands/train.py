@@ -2,6 +2,7 @@ from pathlib import Path
 
 import click
 
+from isowatch_services.cli import diaphragm_commands, projection_models
 from isowatch_services.cli.options import (
     EXISTING_PATH,
     FOLDER,
@@ -87,3 +88,7 @@ def _refuse_to_overwrite(out: Path) -> None:
         raise click.UsageError(f"{out} already holds a model. Give --out a new folder.")
     if held and not {"checkpoints"} <= held <= {"checkpoints", "model.onnx", "model.weights.h5"}:
         raise click.UsageError(f"{out} is neither empty nor an unfinished training run's folder.")
+
+
+command.add_command(diaphragm_commands.train)
+command.add_command(projection_models.train)

@@ -15,6 +15,7 @@ from pydantic import (
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from isowatch.chart.clinic import Checks, Clinic, Machine, ProtocolRule
+from isowatch.diaphragm.limits import Limits
 from isowatch.formats.toml_files import Section, read_toml, validated
 from isowatch_services.core.settings.access import Audit, Dashboard, Ldap, Notify
 from isowatch_services.core.settings.clinic import Detector
@@ -53,6 +54,7 @@ class Settings(Section, BaseSettings):
     machines: tuple[Machine, ...] = ()
     protocols: tuple[ProtocolRule, ...] = ()
     checks: Checks = Checks()
+    tracking: Limits = Limits()
 
     @property
     def clinic(self) -> Clinic:

@@ -112,7 +112,8 @@ def _check_line(db: Session, check: Result) -> CheckLine:
         return replace(line, standing=f"acknowledged by {known.reviewer}", is_settled=True)
     if review is None or review.decision == Decision.ACKNOWLEDGED:  # since withdrawn
         returned = acknowledgements.why_returned(db, check)
-        return replace(line, standing=f"open. {returned}" if returned else "open")
+        again = returned and f"open again: {returned[0].lower()}{returned[1:].rstrip('.')}"
+        return replace(line, standing=again or "open")
     comment = f": {review.comment}" if review.comment else ""
     standing = f"{review.decision} by {review.reviewer}{comment}"
     return replace(line, standing=standing, is_settled=True)

@@ -24,12 +24,14 @@ def search(db: Session, words: str, limit: int) -> list[int]:
     wanted = folded(words).strip()
     parts = wanted.replace(",", " ").replace("^", " ").split()
     # Here and not in SQL: SQLite knows the case of ASCII only, and neither database drops accents.
-    rows = db.connection().execute(select(Chart.id, Chart.patient_id, Chart.patient_name)).all()
-    found = [(row, folded(f"{row[1]} {row[2]}")) for row in rows]
-    for part in parts:
-        found = [(row, text) for row, text in found if part in text]
-    ranks = sorted((folded(row[1]) != wanted, -row[0]) for row, _ in found)
-    return [-negated for _, negated in ranks[:limit]]
+    query = select(Chart.id, Chart.patient_id, Chart.patient_name).order_by(Chart.id.desc())
+    exact: list[int] = []
+    others: list[int] = []
+    # Row by row: holding every row at once sets off a full garbage collection.
+    for chart_id, patient_id, name in db.connection().execute(query):
+        if all(map(folded(f"{patient_id} {name}").__contains__, parts)):
+            (exact if folded(patient_id) == wanted else others).append(chart_id)
+    return (exact + others)[:limit]
 
 
 def seen_since(db: Session, day: date, limit: int) -> list[int]:

@@ -11,6 +11,8 @@ from tests.support.programs import free_ports
 PEOPLE = {"service": "looks", "Ann": "pässword²", "bob": "bob's", "cook": "soup", "admin": "theirs"}
 GROUPS = {"physics": ["Ann"], "staff": ["Ann", "bob", "admin"]}
 
+pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning:ldap3")
+
 
 @pytest.fixture
 def backend():

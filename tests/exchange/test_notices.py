@@ -23,7 +23,8 @@ DASHBOARD = {"public_url": "https://isowatch.example.org"}
 
 
 @pytest.fixture
-def hook():
+def hook(monkeypatch):
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
     with institution.webhook() as server:
         yield server
 

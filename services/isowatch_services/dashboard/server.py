@@ -1,5 +1,6 @@
 """The HTTP server, with TLS of its own where it has a certificate."""
 
+import gc
 import socket
 import ssl
 from collections.abc import Iterator
@@ -7,14 +8,13 @@ from contextlib import contextmanager
 from typing import Any
 
 import uvicorn
-from a2wsgi import WSGIMiddleware
 from flask import Flask
 
 from isowatch.errors import InputError
 from isowatch_services.core.network import TLS_1_2_CIPHERS
 from isowatch_services.core.settings.access import Dashboard
+from isowatch_services.dashboard.bridge import Bridge
 
-_THREADS = 8
 _PARTING_S = 2
 
 
@@ -22,15 +22,9 @@ _PARTING_S = 2
 def listening(app: Flask, settings: Dashboard) -> Iterator[Any]:
     """Binds the port, and gives the function that serves until a signal comes."""
 
-    def application(environ: Any, start_response: Any) -> Any:
-        # Or Flask would take a body that comes in chunks for an empty one.
-        if "chunked" in environ.get("HTTP_TRANSFER_ENCODING", "").lower():
-            environ["wsgi.input_terminated"] = True
-        return app(environ, start_response)
-
     proxies = [str(network) for network in settings.proxy_hosts] or ["127.0.0.1", "::1"]
     config = uvicorn.Config(
-        WSGIMiddleware(application, workers=_THREADS),
+        Bridge(app),
         lifespan="off",
         ws="none",
         log_config=None,
@@ -60,6 +54,7 @@ def listening(app: Flask, settings: Dashboard) -> Iterator[Any]:
         raise InputError(
             f"The dashboard cannot use {settings.host}:{settings.port}: {error}"
         ) from error
+    gc.freeze()  # or each full collection walks all imported modules, and holds a page for 0.2 s
     with bound:
         bound.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)  # connections inherit it
         yield lambda: uvicorn.Server(config).run([bound])

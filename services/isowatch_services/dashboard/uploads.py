@@ -31,7 +31,7 @@ class Receipt(BaseModel):
 
 
 def limit_upload(most_bytes: float = math.inf) -> None:
-    """A body that states its length is refused unread, and another as it passes the limit."""
+    """A body that states its length is refused at once, and another as it passes the limit."""
     limit = int(min(most_bytes, node.settings.dashboard.max_upload_mb * 2**20))
     if (request.content_length or 0) > limit:
         abort(413, f"An upload may have {limit // 2**20:,} MB.")

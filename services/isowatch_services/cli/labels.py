@@ -14,6 +14,7 @@ from isowatch.learning.labelled_scans import LabelledScan, read_labelled_scans
 from isowatch.models import StoredModel, open_model
 from isowatch_services.core.node import open_existing_node
 from isowatch_services.core.objects import series_files
+from isowatch_services.core.removals import is_removed
 from isowatch_services.core.reviews import NOT_A_PATIENT
 from isowatch_services.core.site import site_of
 from isowatch_services.core.tables import Result, Review
@@ -37,7 +38,7 @@ def labelled_scans(path: Path | None, config_path: Path | None) -> list[Labelled
                 partial(_load, series_files(db, node.store, series.id)),
             )
             for series, region in last_word.items()
-            if region and region != NOT_A_PATIENT
+            if region and region != NOT_A_PATIENT and not is_removed(db, series.id)
         ]
     if not scans:
         raise InputError("Reviewers have corrected no label yet. Give a folder or a CSV of labels.")

@@ -27,6 +27,7 @@ from isowatch_services.core.tables import Heartbeat
 HUNG_AFTER_S = 120
 GRACE_S = 5
 POLL_S = 0.5
+SHORTEST_LIFE_S = 10  # one that fails at once, say for want of its database, must not take a core
 
 log = logging.getLogger(__name__)
 
@@ -66,6 +67,7 @@ class Supervisor:
         self._node = node
         self._processes: dict[str, BaseProcess] = {}
         self._last_sign: dict[str, tuple[object, float]] = {}  # a heartbeat, and when we saw it
+        self._started_s: dict[str, float] = {}
         self.is_ready = False
 
     def start(self, name: str) -> None:
@@ -75,7 +77,7 @@ class Supervisor:
             target=_run_child, args=(name, self._node.settings), name=name
         )
         process.start()
-        self._processes[name] = process
+        self._processes[name], self._started_s[name] = process, time.monotonic()
         self._last_sign[name] = None, time.monotonic()
 
     def poll(self) -> None:
@@ -85,7 +87,8 @@ class Supervisor:
         for name, process in self._processes.items():
             if process.exitcode == 1 and not self.is_ready:
                 raise InputError(f"The {name} service cannot start; the cause stands above.")
-            if process.exitcode is not None:
+            is_rested = time.monotonic() - self._started_s[name] > SHORTEST_LIFE_S
+            if process.exitcode is not None and (is_rested or process.exitcode < 0):
                 log.warning(
                     "The %s service ended with %d; starting it again.", name, process.exitcode
                 )
@@ -99,7 +102,7 @@ class Supervisor:
             beat, (last_beat, seen_s) = beats.get(process.pid or 0), self._last_sign[name]
             if beat != last_beat:
                 self._last_sign[name] = beat, time.monotonic()
-            elif time.monotonic() - seen_s > HUNG_AFTER_S:
+            elif process.is_alive() and time.monotonic() - seen_s > HUNG_AFTER_S:
                 log.error("The %s service has fallen silent.", name)
                 process.kill()
         if not self.is_ready and all(p.pid in beats for p in self._processes.values()):

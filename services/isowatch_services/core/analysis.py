@@ -10,7 +10,7 @@ from isowatch.errors import InputError
 from isowatch.pipeline.execution import execute, failed, load_analysis
 from isowatch.pipeline.routes import ROUTES
 from isowatch.pipeline.run import Document, Finding, Run, result_of
-from isowatch_services.core import jobs, notifications
+from isowatch_services.core import jobs, notifications, removals
 from isowatch_services.core.charts import request_chart_of
 from isowatch_services.core.deliveries import queue_documents, route_scan
 from isowatch_services.core.machines import analysis_settings
@@ -32,11 +32,12 @@ def analyse(node: Node, lease: jobs.Lease) -> None:
         run = replace(run, model=active_model(db, node, lease.task, run.header.machine))
         done = {r.body.get("fingerprint") for r in current_results(db, lease.series_id, lease.task)}
         is_withdrawn = db.get_one(Series, lease.series_id).withdrawn_at is not None
+        is_removed = removals.is_removed(db, lease.series_id)  # its results stand
     run = replace(run, settings=analysis_settings(node.settings, run.route, run.header.machine))
     if is_withdrawn:
         findings = failed(run, MOVED) if run.earlier_reports else []
     else:
-        findings = [] if run.fingerprint in done else execute(run)
+        findings = [] if is_removed or run.fingerprint in done else execute(run)
     results = as_results(node, run, findings)
     with node.database.write() as db:
         request_chart_of(db, run.header)  # first: it takes the patient's lock, as intake does

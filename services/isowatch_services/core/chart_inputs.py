@@ -11,7 +11,7 @@ from isowatch.formats.header import Role
 from isowatch.pipeline.chart import AssembledChart
 from isowatch.pipeline.fraction_checks import Context
 from isowatch.pipeline.scan_comparison import Comparer
-from isowatch_services.core import mentions
+from isowatch_services.core import mentions, removals
 from isowatch_services.core.charts import NOT_IN_A_CHART
 from isowatch_services.core.commissioning import commissioned_machines
 from isowatch_services.core.database import lock
@@ -84,6 +84,7 @@ def _sources(db: Session, node: Node, every_series: list[Series]) -> dict[Source
     files |= files_by_series(
         db, node.store, StoredObject.id.in_(firsts.group_by(StoredObject.series_id))
     )
+    files = removals.with_headers(db, node.store, files)
     results: dict[int | None, list[dict[str, Any]]] = {series_id: [] for series_id in ids}
     current = select(Result).filter_by(superseded_at=None).where(Result.series_id.in_(ids))
     corrections = select(Result.series_id).join(Review).where(Review.corrected_region.is_not(None))

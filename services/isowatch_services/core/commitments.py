@@ -6,6 +6,7 @@ from sqlalchemy import delete
 from isowatch.formats.dicom import content_digest
 from isowatch_services.core.holdings import held
 from isowatch_services.core.node import Node
+from isowatch_services.core.removals import is_going
 from isowatch_services.core.tables import StoredObject
 from isowatch_services.core.tables.exchange import Commitment
 
@@ -17,6 +18,9 @@ MAX_OBJECTS = 100_000  # in one request
 def report_on(node: Node, commitment: Commitment) -> tuple[int, Dataset]:
     """The event type and information. Each file is read back, and compared with its digest."""
     stored = held(node, (sop_uid for _, sop_uid in commitment.objects))
+    with node.database.read() as db:
+        going = {id_ for id_ in {s.series_id for s in stored.values()} if is_going(db, id_)}
+    stored = {sop_uid: one for sop_uid, one in stored.items() if one.series_id not in going}
     committed: list[Dataset] = []
     failed: list[Dataset] = []
     for sop_class_uid, sop_uid in commitment.objects:

@@ -6,7 +6,7 @@ from sqlalchemy import delete, select
 from sqlalchemy.orm import Session
 
 from isowatch.pipeline.run import Document
-from isowatch_services.core import jobs
+from isowatch_services.core import jobs, removals
 from isowatch_services.core.database import lock
 from isowatch_services.core.node import Node
 from isowatch_services.core.objects import series_files
@@ -50,6 +50,8 @@ def route_scan(db: Session, node: Node, series_id: int) -> None:
     phases = current_results(db, series_id, "region")
     regions = {as_reviewed(result).get("region") for result in phases}
     if not phases or None in regions or not all(result.body.get("complete") for result in phases):
+        return
+    if removals.is_removed(db, series_id):
         return
     # A scan cut short at one end looks whole, so give its last slices time to come.
     due_at = jobs.after(node.settings.work.quiet_s)

@@ -17,7 +17,7 @@ from isowatch.formats.header import Header, Role, read_header
 from isowatch.formats.inventory import DicomFile, series_identity
 from isowatch.keys import key_of
 from isowatch.pipeline.routes import ANALYSED_ROLES, RELATED_ROLES, Route, routes_for
-from isowatch_services.core import SERVICES, jobs
+from isowatch_services.core import SERVICES, jobs, removals
 from isowatch_services.core.charts import request_chart_of
 from isowatch_services.core.database import lock
 from isowatch_services.core.deliveries import drop_unsent
@@ -70,11 +70,15 @@ def index(db: Session, node: Node, header: Header, digest: str, sender: str) -> 
     """Enter an object that is in the store already, and ask for the work that it calls for."""
     lock(db, "patient", header.patient_id)
     series = _look_up(db, header, digest, sender)
-    if series.has_digest and digest in {f.digest for f in series_files(db, node.store, series.id)}:
+    if (
+        series.has_digest
+        and not removals.note_return(db, node.store, series.id, digest)
+        and digest in {file.digest for file in series_files(db, node.store, series.id)}
+    ):
         return Receipt(series.id, header, is_new=False)
 
     context = context_files(db, node.store, header) if header.role in RELATED_ROLES else None
-    if series.has_digest:  # another version came in between, and this one is wanted back
+    if series.has_digest:  # it is wanted back, after another version or after retention
         db.execute(update(StoredObject).filter_by(digest=digest).values(received_at=now()))
     else:
         row = {"digest": digest, "series_id": series.id, "header": header, "sender": sender}

@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 class Node:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        os.umask(0o077)  # whatever a process writes from here on may be a patient's
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
         self.store = Store(settings.data_dir / "objects", settings.min_free_mb)
         if settings.database_url:

@@ -10,6 +10,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+HEADER_SUFFIX = ".header"  # after a digest: what retention leaves of that object
 _ABANDONED_AFTER_S = 6 * 3600
 
 
@@ -23,11 +24,14 @@ class Store:
             for prefix in range(256):
                 (root / f"{prefix:02x}").mkdir(exist_ok=True)
             self.incoming.mkdir(exist_ok=True)
-            _sync(root)
-            _sync(root.parent)
+            sync(root)
+            sync(root.parent)
 
     def path(self, digest: str) -> Path:
         return self.root / digest[:2] / digest
+
+    def header_path(self, digest: str) -> Path:
+        return self.path(digest + HEADER_SUFFIX)
 
     def has_room(self) -> bool:
         """Stop short of a full disk, so that the database can still record the work in hand."""
@@ -46,10 +50,10 @@ class Store:
     def keep(self, incoming: Path, digest: str) -> None:
         """Returns once the file would survive a power cut."""
         target = self.path(digest)
-        _sync(incoming)
+        sync(incoming)
         with suppress(FileExistsError):
             target.hardlink_to(incoming)
-        _sync(target.parent)
+        sync(target.parent)
 
     def keep_bytes(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
@@ -66,7 +70,8 @@ class Store:
                     (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 
-def _sync(path: Path) -> None:
+def sync(path: Path) -> None:
+    """Of a file, its content; of a folder, the names in it."""
     descriptor = os.open(path, os.O_RDONLY)
     try:
         os.fsync(descriptor)

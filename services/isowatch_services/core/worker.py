@@ -15,6 +15,7 @@ from isowatch_services.core import jobs
 from isowatch_services.core.broker import TASK
 from isowatch_services.core.failures import retry_or_set_aside
 from isowatch_services.core.heartbeats import beating, repeating
+from isowatch_services.core.logs import kind_of
 from isowatch_services.core.node import Node
 
 Work = Callable[[Node, jobs.Lease], None]
@@ -68,7 +69,7 @@ def _record_failure(node: Node, lease: jobs.Lease, error: Exception) -> None:
     )
     cause = f"{error}" if is_passing else f"It stopped with {type(error).__name__}: {error}"
     if is_passing:
-        log.warning("Job %d: %s", lease.job_id, cause)
+        log.warning("Job %d waits after %s; see the System page.", lease.job_id, kind_of(error))
     else:
         log.error("Job %d raised.", lease.job_id, exc_info=error)
     with node.database.write() as db:

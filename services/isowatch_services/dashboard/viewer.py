@@ -20,6 +20,7 @@ from isowatch.formats.structures import read_targets
 from isowatch.formats.toml_files import Section, validated
 from isowatch.pictures.fusion import PLANES, WINDOWS_HU, Cut, Fusion, Layer, TargetMask
 from isowatch_services.core.objects import series_files
+from isowatch_services.core.removals import require_kept
 from isowatch_services.core.tables import Fraction, FractionSeries, Series
 from isowatch_services.dashboard.access import READERS, allow, glimpsed
 from isowatch_services.dashboard.context import ROW_ID, node
@@ -123,6 +124,7 @@ def _open(
 def _layer(db: Session, series_id: int | None, name: str, notes: list[str]) -> Layer:
     if series_id is None:
         raise InputError(f"The {name} has not come.")
+    require_kept(db, series_id, name)
     paths = [file.path for file in series_files(db, node.store, series_id)]
     if not any(path.exists() for path in paths):
         raise InputError(f"The {name} is no longer kept.")

@@ -86,7 +86,8 @@ def _send(node: Node, send: Send, delivery: Delivery) -> None:
 
 def _put_off(node: Node, delivery: Delivery, cause: str) -> None:
     """Never given up: the destination's owner may yet allow it."""
-    log.warning("Delivery %d to %s: %s", delivery.id, delivery.destination, cause)
+    # The cause can quote the peer, and the peer the patient.
+    log.warning("Delivery %d to %s failed; see the System page.", delivery.id, delivery.destination)
     wait_s = min(FIRST_RETRY_S * 2 ** min(delivery.refusals, 16), LAST_RETRY_S)
     _record(node, delivery, refusals=delivery.refusals + 1, error=cause, due_at=jobs.after(wait_s))
 

@@ -85,6 +85,8 @@ def _updates(node: Node, inputs: ChartInputs, known: list[Known]) -> Iterator[Up
         update = Update(
             course, checks, row, anchors_of(checks), is_stale=not row or row.basis != basis
         )
+        if row and row.is_frozen and row.anchors == set(update.anchors):
+            update.is_stale = False
         if update.is_stale and time.monotonic() < until_s:
             _check(node, update, basis)
         yield update

@@ -11,6 +11,7 @@ from isowatch.pipeline.fraction_results import FRACTION
 from isowatch.pipeline.fraction_summary import anchors_of
 from isowatch.pipeline.run import Document
 from isowatch_services.core import charts
+from isowatch_services.core.removals import frozen_fractions
 from isowatch_services.core.tables import Fraction, Output, Result
 
 
@@ -26,6 +27,7 @@ class Known:
     is_withdrawn: bool
     fingerprints: Mapping[str, str]  # of its current results, by part
     report_digest: str | None  # of its last SR
+    is_frozen: bool  # retention has removed pixels that it was checked on
 
 
 def known_fractions(db: Session, chart_id: int) -> list[Known]:
@@ -38,6 +40,7 @@ def known_fractions(db: Session, chart_id: int) -> list[Known]:
     reports = select(Result.fraction_id, Output.digest).join(Output).order_by(Result.id)
     reports = reports.where(*own, Result.part == FRACTION, Output.document == Document.SR)
     digests = dict(db.execute(reports).all())
+    frozen = set(db.scalars(frozen_fractions([row.id for row in rows])))
     return [
         Known(
             row.id,
@@ -48,6 +51,7 @@ def known_fractions(db: Session, chart_id: int) -> list[Known]:
             row.withdrawn_at is not None,
             fingerprints[row.id],
             digests.get(row.id),
+            row.id in frozen and not row.withdrawn_at,
         )
         for row in rows
     ]

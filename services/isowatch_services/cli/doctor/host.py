@@ -28,6 +28,7 @@ from isowatch_services.core.models import active_model
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import Settings
 from isowatch_services.core.tables import Activation, Job, JobState, StoredObject
+from isowatch_services.core.tables.upkeep import Removal
 
 LOW_DISK_MB = 5000  # above min_free_mb: about a day of one machine
 _OPEN_TO_OTHERS = stat.S_IRWXG | stat.S_IRWXO
@@ -91,6 +92,7 @@ def database(settings: Settings) -> Generator[Finding, None, Node | None]:
         with node.database.write() as db:
             count = db.scalar(select(func.count(StoredObject.id)))
             newest = select(StoredObject.digest).order_by(StoredObject.id.desc())
+            newest = newest.where(StoredObject.series_id.not_in(select(Removal.series_id)))
             digests = db.scalars(newest.limit(_NEWEST_OBJECTS)).all()
     except (InputError, OSError, DBAPIError) as error:
         cause = f"It cannot be opened: {error.orig}" if isinstance(error, DBAPIError) else error

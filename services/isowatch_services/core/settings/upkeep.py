@@ -1,8 +1,6 @@
 """How work is run, and how long data is kept."""
 
-from pydantic import (
-    Field,
-)
+from pydantic import Field
 
 from isowatch.formats.toml_files import Section
 
@@ -15,4 +13,5 @@ class Work(Section):
 
 
 class Retention(Section):
-    """How long pixel data is kept."""
+    # Left out, nothing is ever removed. The floor keeps years, typed as days, from doing harm.
+    pixel_days: int | None = Field(default=None, ge=30, le=36500)

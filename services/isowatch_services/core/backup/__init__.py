@@ -1,0 +1,1 @@
+"""Copying a running node into a folder, and bringing it back."""

@@ -1,0 +1,12 @@
+"""Removes old pixel data, where the settings ask for it."""
+
+from isowatch_services.core.chain import NODE
+from isowatch_services.core.node import Node
+from isowatch_services.core.retention import remove_old
+
+EVERY_S = 3600
+
+
+def tick(node: Node) -> None:
+    if node.settings.retention.pixel_days:
+        remove_old(node, NODE)

@@ -8,7 +8,7 @@ from isowatch.formats.header import header_of
 from isowatch.pipeline import scan_comparison
 from isowatch_services.cli.main import main
 from isowatch_services.core.node import open_existing_node
-from isowatch_services.core.tables import Course, Delivery, Fraction, Job, Result
+from isowatch_services.core.tables import Course, Delivery, Fraction, Job, Result, now
 from isowatch_services.imaging import chart_job
 from tests.support.charts import checked, checked_offline, fractions, played, run_checks, saved
 from tests.support.nodes import document, receive, rows, run_analyses
@@ -97,6 +97,8 @@ def test_a_record_that_joins_two_fractions_takes_back_the_report_of_one(make_nod
     chart.record(chart.beams(plan, at(0, 10), 1)[:1])
     chart.match(chart.scan(at(0, 300), plan), at(0, 303))
     assert len(checked(node, chart.objects)) == 2
+    with node.database.write() as db:
+        db.execute(update(Delivery).values(sent_at=now()))
 
     rest = chart.record(chart.beams(plan, at(0, 310), 1)[1:], delivery="CONTINUATION")
 
@@ -104,7 +106,9 @@ def test_a_record_that_joins_two_fractions_takes_back_the_report_of_one(make_nod
     (gone,) = rows(node, Fraction, Fraction.withdrawn_at.is_not(None))
     results = rows(node, Result, Result.fraction_id == gone.id)
     assert all(result.superseded_at for result in results)
-    (delivery,) = rows(node, Delivery, Delivery.result_id.in_([result.id for result in results]))
+    (delivery,) = rows(
+        node, Delivery, Delivery.result_id.in_([r.id for r in results]), Delivery.sent_at.is_(None)
+    )
     assert delivery.result_id == results[-1].id
     assert "withdrawn" in document(node, results[-1], "sr").SeriesDescription
 

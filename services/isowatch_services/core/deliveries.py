@@ -93,6 +93,8 @@ def _is_wanted(destination: Destination, result: Result) -> bool:
         return False
     if result.kind == "region":
         return destination.regions is None or body.get("region") in destination.regions
+    if result.kind == "fraction":
+        return destination.regions is None
     # An ID that was typed, and that its plan does not bear out, must not enter an archive.
     is_identified = body["patient_id"] and (body.get("plan") or not body.get("plan_uid"))
     return destination.regions is None and bool(is_identified)

@@ -17,10 +17,17 @@ def _pgt(result: Result) -> str:
     return f"{len(result['spots'])} spots, {areas or 'no'} deviating area{'s' * (areas > 1)}"
 
 
+def _projection(result: Result) -> str:
+    count = len(result["frames"])
+    agreeing = sum(frame["region"] == result["region"] for frame in result["frames"])
+    return str(result["region"]) + (f" in {agreeing} of {count} frames" if count > 1 else "")
+
+
 _HEADLINES: dict[str, Callable[[Result], str]] = {
     "region": lambda result: Region(result["region"]).words,
     "check": lambda result: f"{result['check']} check: {result['verdict'].replace('_', ' ')}",
     "fraction": lambda result: f"fraction: {result['verdict'].replace('_', ' ')}",
+    "projection": _projection,
     "compton": _compton,
     "pgt": _pgt,
 }

@@ -1,4 +1,4 @@
-"""Which sighting, if any, is each dome: the network's score weighed against geometry and history."""
+"""Which sighting, if any, is each dome: the network's score against geometry and history."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace

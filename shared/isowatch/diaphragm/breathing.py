@@ -98,7 +98,7 @@ class Trace:
         return breaths
 
     def phases(self) -> Array:
-        """From 0 at end-inhale to 1 at the next, in proportion to time; NaN outside whole breaths."""
+        """From 0 at end-inhale to 1 at the next, evenly in time; NaN outside whole breaths."""
         phases = np.full(len(self.z_mm), np.nan)
         for start_s, end_s, _, _ in self.breaths():
             inside = (self.times_s >= start_s) & (self.times_s < end_s)

@@ -16,7 +16,7 @@ FLATTEST_PER_MM = 5e-4
 
 @dataclass(frozen=True)
 class Arc:
-    """v = v_mm - curvature_per_mm × (u - u_mm)², from `left_mm` before the apex to `right_mm` after.
+    """v = v_mm - curvature_per_mm × (u - u_mm)², reaching `left_mm` and `right_mm` from the apex.
 
     u and v are on a head-up panel, from the central ray, scaled to the isocentre's plane.
     """

@@ -3,6 +3,7 @@
 import textwrap
 from collections.abc import Sequence
 from io import BytesIO
+from typing import Any
 
 import highdicom as hd
 import numpy as np
@@ -32,15 +33,20 @@ def write_capture(
     for number, row in enumerate(rows):
         ImageDraw.Draw(page).text((12, picture.height + _LINE_PX * (number + 0.5)), row, font=font)
 
+    return secondary_capture(page, source, provenance.identity("capture", 9003, description))
+
+
+def secondary_capture(page: Image.Image, source: Dataset, identity: dict[str, Any]) -> Dataset:
+    """An RGB or grey picture in the study of `source`."""
     patient = patient_and_study(source)
     capture = hd.sc.SCImage(
         np.asarray(page),
-        hd.PhotometricInterpretationValues.RGB,
+        "RGB" if page.mode == "RGB" else "MONOCHROME2",
         bits_allocated=8,
         coordinate_system=hd.CoordinateSystemNames.PATIENT,
         study_instance_uid=patient.StudyInstanceUID,
         patient_orientation=("L", "F"),  # highdicom insists on one
-        **provenance.identity("capture", 9003, description),
+        **identity,
     )
     capture.copy_patient_and_study_information(patient)
     capture.PatientOrientation = []  # a page of several views has none

@@ -1,4 +1,4 @@
-"""Binary DICOM Segmentations on a CT's own slices."""
+"""Binary DICOM Segmentations on a CT's own slices, or on a picture."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -34,6 +34,34 @@ def write_segmentation(
     provenance: Provenance,
 ) -> Dataset:
     """`labels` is [slice, row, column]: 0 for nothing, n for the n-th segment."""
+    sources = [_source_plane(ct_slice, index == 0) for index, ct_slice in enumerate(slices)]
+    segmentation = _segmentation(labels, segments, sources, "BODY", description, provenance)
+    _refer_to_frames(segmentation, slices)
+    return segmentation
+
+
+def segment_picture(
+    masks: NDArray[np.bool_],
+    segments: Sequence[Segment],
+    picture: Dataset,
+    *,
+    content_label: str,
+    description: str,
+    provenance: Provenance,
+) -> Dataset:
+    """`masks` is [row, column, segment] on a Secondary Capture. Segments may overlap."""
+    pixels = masks[None].astype(np.uint8)
+    return _segmentation(pixels, segments, [picture], content_label, description, provenance)
+
+
+def _segmentation(
+    pixels: NDArray[np.uint8],
+    segments: Sequence[Segment],
+    sources: Sequence[Dataset],
+    content_label: str,
+    description: str,
+    provenance: Provenance,
+) -> Dataset:
     algorithm = hd.AlgorithmIdentificationSequence(
         provenance.algorithm, _ARTIFICIAL_INTELLIGENCE, provenance.version
     )
@@ -49,17 +77,14 @@ def write_segmentation(
         )
         for number, segment in enumerate(segments, start=1)
     ]
-    sources = [_source_plane(ct_slice, index == 0) for index, ct_slice in enumerate(slices)]
-    segmentation = hd.seg.Segmentation(
+    return hd.seg.Segmentation(
         sources,
-        labels,
+        pixels,
         hd.seg.SegmentationTypeValues.BINARY,
         descriptions,
-        content_label="BODY",
+        content_label=content_label,
         **provenance.identity("seg", 9002, description),
     )
-    _refer_to_frames(segmentation, slices)
-    return segmentation
 
 
 def _source_plane(ct_slice: CtSlice, with_patient: bool) -> Dataset:

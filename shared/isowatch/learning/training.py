@@ -4,7 +4,7 @@ import contextlib
 import hashlib
 import io
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -37,6 +37,7 @@ def train(
     checkpoints: Path,
     *,
     data_id: str,
+    optimizer_class: Any = keras.optimizers.AdamW,
 ) -> None:
     """Fit the model, going on from the last checkpoint of the same run if there is one.
 
@@ -47,7 +48,7 @@ def train(
     rate = keras.optimizers.schedules.CosineDecay(
         0.0, schedule.steps - warm_up, warmup_target=schedule.learning_rate, warmup_steps=warm_up
     )
-    optimizer = keras.optimizers.AdamW(rate, schedule.weight_decay, global_clipnorm=2.0)
+    optimizer = optimizer_class(rate, schedule.weight_decay, global_clipnorm=2.0)
     optimizer.exclude_from_weight_decay(var_names=["bias", "gamma", "beta"])
     model.compile(optimizer, loss, jit_compile=False)
     optimizer.build(model.trainable_variables)
@@ -74,6 +75,18 @@ def train(
                 partial = checkpoints / "partial.weights.h5"
                 model.save_weights(partial)
                 partial.replace(checkpoint)
+
+
+@contextlib.contextmanager
+def fastest_precision() -> Iterator[None]:
+    """Networks built inside compute in bfloat16, where the CPU does that itself."""
+    flags, before = Path("/proc/cpuinfo"), keras.config.dtype_policy()
+    if flags.exists() and "avx512_bf16" in flags.read_text():
+        keras.config.set_dtype_policy("mixed_bfloat16")
+    try:
+        yield
+    finally:
+        keras.config.set_dtype_policy(before)
 
 
 def export_onnx(model: keras.Model, path: Path, example: Any) -> None:

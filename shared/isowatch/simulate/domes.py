@@ -117,7 +117,7 @@ def _lungs(volume: Volume, lower_dome_mm: float | None) -> Mask:
 
 
 def _floor_mm(volume: Volume, lungs: Mask) -> NDArray[np.float64]:
-    """[y, x]: where each column of voxels first enters lung, between slices. NaN if it never does."""
+    """[y, x]: the height at which each column of voxels first enters lung; NaN if never."""
     first = lungs.argmax(axis=0)
     inside, under = (
         np.take_along_axis(volume.hu, index[None], axis=0)[0].astype(float)

@@ -1,0 +1,54 @@
+"""Training the diaphragm model from a folder of CTs, and writing a model's folder."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import keras
+import numpy as np
+
+from isowatch.learning.diaphragm_batches import draw_batch
+from isowatch.learning.diaphragm_examples import training_examples
+from isowatch.learning.diaphragm_network import build_network, loss
+from isowatch.learning.muon import ConvolutionMuon
+from isowatch.learning.training import Schedule, digest, export_onnx, fastest_precision, train
+from isowatch.models import DESCRIPTION_FILE, StoredModel, open_model
+from isowatch.simulate.collection import read_collection
+
+STEPS = 13_000
+FRAMES = 28_000
+
+
+def train_from_cts(ct_folder: Path, out: Path, *, steps: int = STEPS, seed: int = 0) -> StoredModel:
+    """Train on the manifest's `train` split."""
+    subjects = [subject for subject in read_collection(ct_folder) if subject.split == "train"]
+    frames = min(FRAMES, 10 * steps)  # a short run would never draw more
+    examples = training_examples(subjects, frames, seed)
+    keras.utils.set_random_seed(seed)
+    with fastest_precision():
+        network = build_network()
+    train(
+        network,
+        loss,
+        lambda rng: draw_batch(examples, rng),
+        Schedule(steps, learning_rate=2e-3, weight_decay=0.1, seed=seed),
+        out / "checkpoints",
+        data_id=digest([frames, [subject.id for subject in subjects]]),
+        optimizer_class=ConvolutionMuon,
+    )
+    exact = build_network()
+    exact.set_weights(network.get_weights())
+    export_onnx(exact, out / "model.onnx", draw_batch(examples, np.random.default_rng(seed))[0])
+    description: dict[str, Any] = {
+        "kind": "diaphragm",
+        "name": "diaphragm",
+        "training": {
+            "steps": steps,
+            "frames": len(examples),
+            "seed": seed,
+            "subjects": sorted({subject.subject for subject in subjects}),
+            "collections": {subject.collection: subject.credit for subject in subjects},
+        },
+    }
+    (out / DESCRIPTION_FILE).write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
+    return open_model(out, "diaphragm")

@@ -38,7 +38,7 @@ def labelled_scans(path: Path | None, config_path: Path | None) -> list[Labelled
                 partial(_load, series_files(db, node.store, series.id)),
             )
             for series, region in last_word.items()
-            if region and region != NOT_A_PATIENT and not is_removed(db, series.id)
+            if series and region and region != NOT_A_PATIENT and not is_removed(db, series.id)
         ]
     if not scans:
         raise InputError("Reviewers have corrected no label yet. Give a folder or a CSV of labels.")

@@ -137,8 +137,8 @@ def _imaging(session: Session, protocol: Protocol) -> Iterator[Judgement]:
 
     if any(is_before(image.at) for image in session.planar_images):
         return
-    evidence = [*session.imaging_beams, *session.loose_registrations]
-    if any(is_before(item.at) for item in evidence):
+    evidence = [b.at for b in session.imaging_beams] + [r.at for r in session.loose_registrations]
+    if any(map(is_before, evidence)):
         yield not_checked(
             "A record or a match shows that the patient was imaged, but no image has come."
         )

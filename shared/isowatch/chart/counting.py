@@ -33,7 +33,7 @@ def count_fractions(fractions: list[Fraction], record: PatientRecord, lineage: L
         elif plan and plan is not scheduled and fraction.beams:
             planned = _planned_after(plan, planned, count, recorded)
             scheduled = plan
-        fraction.planned_fractions = planned or (plan and plan.fractions)
+        fraction.planned_fractions = planned or (plan.fractions if plan else None)
         if fraction.beams:
             restarts = recorded is None or recorded <= count
             offset = offsets.setdefault(fraction.plan_uid, count if restarts else 0)

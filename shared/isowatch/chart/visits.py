@@ -127,7 +127,9 @@ class VisitReader:
 
     def _setup(self, scans: list[Scan], plan: Plan | None, beam: Beam | None) -> Setup:
         """By the last of the scans that was matched, or else the last."""
-        matches = {scan: self._matches.online(scan, plan, beam and beam.at) for scan in scans}
+        matches = {
+            scan: self._matches.online(scan, plan, beam.at if beam else None) for scan in scans
+        }
         registered = [scan for scan in scans if matches[scan].registration]
         # A plan that was adapted on a scan is matched to it by being drawn on it.
         drawn_on = [scan for scan in scans if plan and self._record.reference_of(plan) is scan]

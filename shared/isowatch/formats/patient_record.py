@@ -16,6 +16,7 @@ from isowatch.chart.objects import (
     Beam,
     Origin,
     PatientRecord,
+    Person,
     Plan,
     RegisteredFrame,
     Registration,
@@ -92,7 +93,7 @@ def _enter(record: PatientRecord, value: Value, clinic: Clinic) -> None:
 @lru_cache(maxsize=4096)
 def _read(file: DicomFile, zone: ZoneInfo) -> tuple[Value, ...]:
     header = file.header
-    origin = Origin(Source([file]), file, read.Person())
+    origin = Origin(Source([file]), file, Person())
     try:
         dataset = read_dicom(file.path, pixels=False)
         origin = replace(origin, person=read.person_in(dataset))

@@ -79,7 +79,9 @@ def record_of(beams: Sequence[Beam]) -> Dataset:
 def item_of(**values: object) -> Dataset:
     """Leaves out what is None."""
     item = Dataset()
-    item.update({keyword: _storable(v) for keyword, v in values.items() if v is not None})
+    for keyword, value in values.items():
+        if value is not None:
+            setattr(item, keyword, _storable(value))
     return item
 
 

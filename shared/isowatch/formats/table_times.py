@@ -18,7 +18,7 @@ _DAY_OR_MONTH = re.compile(r"(\d{1,2})[-/ ](\d{1,2})[-/ ]\d")
 
 def read_times(days: pd.Series, times: pd.Series | None, path: Path) -> pd.Series:
     """On the clinic's clock. The time of day stands in a column of its own, or after the date."""
-    cells = days if times is None else (days + " " + times).str.strip().rename(days.name)
+    cells = days if times is None else (days + " " + times).str.strip().rename(str(days.name))
     return _read(cells, path, with_time=True)
 
 

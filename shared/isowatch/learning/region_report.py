@@ -1,18 +1,15 @@
 """An evaluation of a region model as one HTML page that needs nothing else, or as JSON."""
 
-import base64
 import io
 from dataclasses import asdict
-from datetime import datetime
 from typing import Any
 
-import jinja2
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from isowatch import __version__
 from isowatch.learning.metrics import Estimate, Reliability
 from isowatch.learning.region_evaluation import ANSWERS, Evaluation
+from isowatch.learning.reports import percent
 
 
 def report_json(evaluation: Evaluation) -> dict[str, Any]:
@@ -25,19 +22,6 @@ def report_json(evaluation: Evaluation) -> dict[str, Any]:
 
 
 def report_template(name: str) -> jinja2.Template:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader("isowatch.learning"),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    environment.filters |= {"percent": percent, "words": _words, "png_url": _png_url}
-    return environment.get_template(name)
-
-
-def report_html(evaluation: Evaluation, source: str, made_at: datetime) -> str:
-    """`source` says what the scans are, and whether they are simulated."""
     calibration = evaluation.figures.calibration
     misses = [outcome for outcome in evaluation.outcomes if not outcome.right]
     return report_template("region_report.html").render(
@@ -49,13 +33,7 @@ def report_html(evaluation: Evaluation, source: str, made_at: datetime) -> str:
         calibration_png=_draw_calibration(calibration) if calibration else None,
         source=source,
         made_at=made_at,
-        version=__version__,
     )
-
-
-def percent(share: float) -> str:
-    """Only a share of exactly one reads 100%."""
-    return "100%" if share == 1 else f"{min(share, 0.999):.1%}"
 
 
 def describe(estimate: Estimate) -> str:
@@ -63,14 +41,6 @@ def describe(estimate: Estimate) -> str:
         f"{percent(estimate.value)} (95% interval {percent(estimate.low)} to"
         f" {percent(estimate.high)}; scans: {estimate.cases}, patients: {estimate.patients})"
     )
-
-
-def _words(answer: str) -> str:
-    return answer.replace("_", " and ").capitalize()
-
-
-def _png_url(png: bytes) -> str:
-    return f"data:image/png;base64,{base64.b64encode(png).decode()}"
 
 
 def _draw_calibration(calibration: Reliability) -> bytes:

@@ -33,7 +33,7 @@ def breathing(days: Sequence[tuple[Fraction, Breathing]], judgement: Judgement) 
         return None
     is_held = judgement.numbers["breath_hold"]
     domes = [day.domes.get(side) for _, day in days]
-    values_mm = [dome and (dome.level_mm if is_held else dome.amplitude_mm) for dome in domes]
+    values_mm = [(d.level_mm if is_held else d.amplitude_mm) if d else None for d in domes]
     return partial(
         trend_picture,
         _places([fraction for fraction, _ in days]),

@@ -127,7 +127,7 @@ class SetupImages:
             by_match = self._judged(Check.ALIGNMENT, self.matched)
         if setup.verification is None:
             return by_match
-        by_scan = self.verification and self._judged(Check.ALIGNMENT, self.verification)
+        by_scan = self._judged(Check.ALIGNMENT, self.verification) if self.verification else None
         if by_scan is None or by_scan.judgement.verdict is Verdict.NOT_CHECKED:
             cause = by_scan.judgement.reason if by_scan else "Its place on the couch is unknown."
             return _noted(by_match, f"The verification scan was not measured. {cause}")
@@ -161,7 +161,7 @@ class SetupImages:
             scan_is_phantom=bool(
                 plan and not sure and any(r["reason"] == NO_PATIENT_REASON for r in labels)
             ),
-            planned_region=look.image and self.comparer.planned_site(look.image).region,
+            planned_region=self.comparer.planned_site(look.image).region if look.image else None,
             declared=plan.site_text if plan else "",
             imaging_protocol=self.setup.scan.protocol_text,
         )

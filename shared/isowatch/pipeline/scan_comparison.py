@@ -29,7 +29,7 @@ from isowatch.region.spans import region_at
 
 Value = TypeVar("Value")
 
-_adapter = lru_cache(TypeAdapter)
+_adapter: Callable[[type], TypeAdapter[Any]] = lru_cache(TypeAdapter)
 
 
 class Cache(typing.Protocol):
@@ -105,7 +105,7 @@ class Comparer:
     @property
     def model_description(self) -> dict[str, str] | None:
         model = self._region_model
-        return model and {"name": model.name, "version": model.version}
+        return {"name": model.name, "version": model.version} if model else None
 
     def planned_site(self, image: PlanImage) -> PlannedSite:
         def label() -> PlannedSite:

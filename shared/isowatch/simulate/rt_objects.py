@@ -10,6 +10,7 @@ from pydicom import Dataset, FileMetaDataset, uid
 
 from isowatch.chart.objects import Beam
 from isowatch.formats.record import item_of, plan_reference, record_of
+from isowatch.geometry.rigid import invert
 from isowatch.geometry.volume import Vector
 
 
@@ -26,7 +27,7 @@ class SimulatedPatient:
         dataset.PatientID, dataset.PatientName = self.patient_id, self.name
         dataset.PatientBirthDate, dataset.PatientSex = f"{self.birth_date:%Y%m%d}", ""
         dataset.StudyInstanceUID = self.study_uid
-        dataset.update(_when("Study", self.study_at))
+        dataset.update(item_of(**_when("Study", self.study_at)))
         return dataset
 
 
@@ -159,7 +160,7 @@ def registration(
 ) -> Dataset:
     """`match` carries the scan into the plan; `into_scan` writes it the other way round."""
     fixed, moving, matrix = (
-        (scan, planning_ct, np.linalg.inv(match)) if into_scan else (planning_ct, scan, match)
+        (scan, planning_ct, invert(match)) if into_scan else (planning_ct, scan, match)
     )
     dataset = item_of(
         SOPClassUID=uid.SpatialRegistrationStorage,

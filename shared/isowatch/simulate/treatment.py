@@ -122,7 +122,8 @@ class Treatment:
             BeamDesign(number, point_mm, round(self.rng.uniform(150, 320), 1))
             for number, point_mm in enumerate((p for p in points_mm for _ in range(2)), 1)
         )
-        design = {"dose_per_fraction_gy": 2.0, "at": self.patient.study_at + 240 * MINUTE} | design
+        design.setdefault("dose_per_fraction_gy", 2.0)
+        design.setdefault("at", self.patient.study_at + 240 * MINUTE)
         dataset = rt_objects.plan(
             self.patient,
             on.structures,

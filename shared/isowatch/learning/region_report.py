@@ -2,6 +2,7 @@
 
 import io
 from dataclasses import asdict
+from datetime import datetime
 from typing import Any
 
 from matplotlib.figure import Figure
@@ -9,7 +10,7 @@ from matplotlib.ticker import PercentFormatter
 
 from isowatch.learning.metrics import Estimate, Reliability
 from isowatch.learning.region_evaluation import ANSWERS, Evaluation
-from isowatch.learning.reports import percent
+from isowatch.learning.reports import percent, render
 
 
 def report_json(evaluation: Evaluation) -> dict[str, Any]:
@@ -21,10 +22,12 @@ def report_json(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def report_template(name: str) -> jinja2.Template:
+def report_html(evaluation: Evaluation, source: str, made_at: datetime) -> str:
+    """`source` says what the scans are, and whether they are simulated."""
     calibration = evaluation.figures.calibration
     misses = [outcome for outcome in evaluation.outcomes if not outcome.right]
-    return report_template("region_report.html").render(
+    return render(
+        "region_report.html",
         model=evaluation.model,
         figures=evaluation.figures,
         worst=evaluation.worst,

@@ -104,6 +104,8 @@ class Sheet:
     def add_small_field(self) -> None:
         """A beam through a cone or between jaws, or no beam at all."""
         self.integrals += np.float32(self.rng.uniform(2, 8))
+        if self.rng.random() < 0.6:  # scatter fades into the dark
+            self.integrals += np.hypot(*self.axes_mm(0, 0.15)) / self.rng.uniform(15, 80)
         for _ in range(self.rng.integers(4)):
             self.add_solid((self.rng.uniform(4, 60),) * 2, -self.rng.uniform(1, 5), 0.2)
         if self.rng.random() < 0.5:  # leakage between the leaves

@@ -27,7 +27,7 @@ from isowatch.projection.regions import (
 from isowatch.simulate.detector import Beam, expose
 from isowatch.simulate.projector import Placement, line_integrals
 
-CLASS_SHARES = (0.085, 0.115, 0.205, 0.25, 0.21, 0.025, 0.11)
+CLASS_SHARES = (0.075, 0.095, 0.195, 0.25, 0.215, 0.02, 0.15)
 PROCEDURAL_SHARE = 0.15
 FRAGMENT_SHARE = 0.09
 WRONG_WAY_SHARE = 0.03  # inverted, and as many upside down
@@ -115,6 +115,9 @@ def _project(source: Source, label: int, rng: np.random.Generator) -> Example:
         bottom, top = (0.5 - ends_mm.clip(30) / (shape[0] * pixel_mm)).clip(0)
         beam = replace(beam, blades=(*beam.blades[:2], top, bottom))
     reading = expose(sheet.integrals.clip(0), geometry, beam, rng)
+    if rng.random() < 0.2:  # the panel's dark signal, imperfectly subtracted
+        dark = reading.max() * 10 ** rng.uniform(-4.5, -2.5 if label == NO_PATIENT else -3.6)
+        reading = (reading + dark * (rng.standard_normal(shape, "f4") + rng.uniform(-1, 2))).clip(0)
     if rng.random() < (0.8 if radiograph else 0.2):
         reading = as_exported(reading, rng)
     frame = Frame(reading, None if radiograph else geometry)
@@ -193,15 +196,20 @@ def _other_phantoms(sheet: Sheet) -> None:
     """Over half give way to kinds that are no volume, and all get a real panel's blemishes."""
     rng = sheet.rng
     painters = (sheet.add_flat_phantom, sheet.add_round_phantom, sheet.add_small_field)
-    choice = rng.choice(5, p=(0.27, 0.15, 0.09, 0.04, 0.45))
+    choice = rng.choice(5, p=(0.25, 0.12, 0.11, 0.03, 0.49))
     if choice <= len(painters):
         sheet.integrals[:] = rng.uniform(0, 1)
     if choice < len(painters):
         painters[choice]()
     for grain_mm in (rng.uniform(3, 10), rng.uniform(40, 200)):
         if rng.random() < 0.5:
-            strength = 10 ** rng.uniform(-2.5, -0.7 if choice in (2, 3) else -1.4)
+            strength = 10 ** rng.uniform(-2.5, -0.7 if choice in (2, 3) else -1.3)
             sheet.integrals += strength * sheet.smooth_noise(grain_mm)
+    if rng.random() < 0.4:  # the heel effect, or the edge of a stand
+        across_mm, _ = sheet.axes_mm(rng.choice([0, np.pi / 2]))
+        sheet.integrals += rng.uniform(0, 0.3) * (
+            1 + np.tanh(across_mm / 10 ** rng.uniform(0.5, 2.3))
+        )
 
 
 def _beam(rng: np.random.Generator, radiograph: bool) -> Beam:
@@ -247,12 +255,13 @@ def _known_distances(label: int, above_mm: NDArray[np.float64]) -> Floats:
 
 
 def _sometimes_wrong_way(example: Example, rng: np.random.Generator) -> Example:
-    """The network is asked only to notice, so that the frame can be put right."""
+    """The network is asked mainly to notice, so that the frame can be put right."""
     choice, frame = rng.random() / WRONG_WAY_SHARE, example.frame
     is_patient = not example.targets[NO_PATIENT]
-    if choice >= (2 if is_patient else 5):
+    if choice >= (2 if is_patient else 10):
         return example
-    targets = np.full(OUTPUTS, np.nan, np.float32)
+    targets = 0.3 * example.targets  # enough for it to stay a patient
+    targets[UPSIDE_DOWN] = np.nan
     if choice < 1 or not is_patient:
         intensity = frame.intensity.max() * (1 + 10 ** rng.uniform(-4, 0)) - frame.intensity
         targets[INVERTED] = 1

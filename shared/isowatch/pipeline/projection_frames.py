@@ -9,8 +9,8 @@ import numpy as np
 from isowatch.errors import InputError
 from isowatch.formats.frames import FrameSeries, StoredFrame
 from isowatch.pipeline.run import Run
-from isowatch.projection.classifier import ProjectionClassifier
-from isowatch.projection.regions import INVERTED, LIMB, UPSIDE_DOWN
+from isowatch.projection.classifier import THRESHOLDS, ProjectionClassifier
+from isowatch.projection.regions import INVERTED, LIMB, NO_PATIENT, UPSIDE_DOWN
 
 PROBES = 7
 OTHER_POLARITY = (
@@ -64,6 +64,8 @@ def _is_better(
     probes = frames[:: max(1, len(frames) // PROBES)]
     changed = [other for frame in probes if (other := change(frame))]
     if not changed or (before := _mean_outputs(probes)) is None or before[output] < _LEAST_DOUBT:
+        return False
+    if before[NO_PATIENT] > THRESHOLDS.max_other_probability:  # a phantom gets no second chance
         return False
     after = _mean_outputs(changed)
     if after is None or after[:LIMB].sum() < _SURELY_A_PATIENT:

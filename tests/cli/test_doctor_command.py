@@ -24,6 +24,7 @@ def doctor(tmp_path, monkeypatch):
     def examine(**settings):
         settings["listener"] = {"port": free_ports(1)[0]} | settings.get("listener", {})
         config = write_config(tmp_path, **settings)
+        config.chmod(0o644)  # as an editor leaves it
         done = CliRunner().invoke(main, ["doctor", "--config", str(config), "--json"])
         report, said = json.loads(done.stdout), {}
         assert report["ok"] == (done.exit_code == 0)

@@ -1,14 +1,11 @@
-from typing import get_args
-
 import pytest
 
-from isowatch.checks.verdict import Check
 from isowatch.errors import InputError
 from isowatch.formats.toml_files import validated
 from isowatch.pipeline.routes import ROUTES
 from isowatch_services.core.rules import may_send, why_off
 from isowatch_services.core.settings import Settings
-from isowatch_services.core.settings.rules import AnalysisKind, CheckKind
+from isowatch_services.core.settings.rules import ANALYSES
 from isowatch_services.core.tables import Delivery, Job
 from tests.support import scans
 from tests.support.nodes import analysed, receive, rows
@@ -54,9 +51,8 @@ def test_the_first_rule_that_names_destinations_decides(kind, caller, expected):
     assert [name for name in ("PACS", "web") if may_send(RULES, kind, name, **asked)] == expected
 
 
-def test_every_analysis_and_check_can_be_named():
-    assert set(ROUTES) - {"object"} <= set(get_args(AnalysisKind))
-    assert set(get_args(CheckKind)) == {*Check, "range"}
+def test_every_analysis_can_be_named():
+    assert set(ROUTES) - {"object"} <= set(ANALYSES)
 
 
 @pytest.mark.parametrize("backend", ["sqlite"])
@@ -75,7 +71,7 @@ def test_the_node_follows_them(make_node):
     [
         ({"rules": [{"kinds": ["region"]}]}, r"rules\[1\]: a rule needs run"),
         ({"rules": [{"run": False}]}, "switch off everything"),
-        ({"rules": [{"kinds": ["regoin"], "run": False}]}, r"rules\[1\].kinds.*'region'"),
+        ({"rules": [{"kinds": ["regoin"], "run": False}]}, r"rules\[1\].kinds.*use region"),
         (
             {"rules": [{"send_to": ["pax"]}], "destinations": [PACS]},
             "no destination 'pax'; use pacs",

@@ -1,5 +1,5 @@
-import time
 from datetime import UTC, datetime, timedelta
+from types import SimpleNamespace
 
 import pytest
 from sqlalchemy import update
@@ -12,11 +12,12 @@ from isowatch_services.core.tables.exchange import PullState
 from isowatch_services.core.worker import run_job
 from isowatch_services.exchange import dispatch
 from isowatch_services.exchange.pull import job as pull_job
+from isowatch_services.exchange.pull import link
 from isowatch_services.exchange.pull.search import sole_puller
 from isowatch_services.listener.storage import listening
 from isowatch_services.scheduler import pulls
 from tests.support.nodes import rows, skip_waits
-from tests.support.programs import free_ports
+from tests.support.programs import free_ports, wait_until
 from tests.support.treatments import Course, uids
 
 TODAY = now().date()
@@ -143,24 +144,22 @@ def test_a_pull_gives_way_to_other_work_and_then_goes_on(node, aria, course, mon
 
 
 @sqlite_only
-def test_a_slow_source_cannot_hold_the_worker_past_its_time(make_node, aria):
-    """A retrieval is broken off at an eighth of the job's time limit, and taken up again."""
-    (port,) = free_ports(1)
-    source = aria.source | {"every_minutes": 10}
-    node = make_node(listener={"port": port}, sources=[source], work={"time_limit_s": 24})
-    aria.add(scan := Course(planned_on=ago(1)).scan(ago(1), 6))
-    slow = uids(scan[1:3])
-    aria.before_sending = lambda _event, sop_uid: sop_uid in slow and time.sleep(1.7)
-    pulls.tick(node)
+def test_a_retrieval_is_broken_off_short_of_the_time_limit(node, aria, course, monkeypatch):
+    aria.add(scan := course.scan(TODAY, 6))
+    clock = SimpleNamespace(now_s=0)
+    monkeypatch.setattr(link, "time", SimpleNamespace(monotonic=lambda: clock.now_s))
 
-    with aria.running(ISOWATCH=port), listening(node):
-        assert take_turn(node).is_open
-        assert aria.sent.total() < len(scan)
-        slow.clear()
-        while take_turn(node).is_open:
-            pass
+    def dawdle(event, sop_uid):
+        if event.identifier.QueryRetrieveLevel == "SERIES" and sop_uid in uids(scan[2:3]):
+            clock.now_s += node.settings.work.time_limit_s / 2
+        if event.identifier.QueryRetrieveLevel == "SERIES" and sop_uid in uids(scan[3:4]):
+            clock.was_broken_off = wait_until(event.assoc.acse.is_aborted, "the abort", 30)
 
-    assert {stored.header.sop_uid for stored in rows(node, StoredObject)} == uids(scan)
+    aria.before_sending = dawdle
+    pull_again(node)
+
+    assert clock.was_broken_off
+    assert uids(scan) <= {stored.header.sop_uid for stored in rows(node, StoredObject)}
 
 
 @sqlite_only

@@ -1,13 +1,11 @@
 """What the routing rules say. The first rule that applies, and speaks to the question, decides."""
 
 from collections.abc import Iterator, Sequence
-from typing import get_args
 
-from isowatch_services.core.settings.rules import AnalysisKind, CheckKind, DocumentKind, Rule
+from isowatch_services.core.settings.rules import ANALYSES, CHECKS, DOCUMENTS, Rule
 
-_CHECKS = frozenset(get_args(CheckKind))
-_SWITCHABLE = _CHECKS | frozenset(get_args(AnalysisKind))
-_ROUTABLE = _SWITCHABLE | frozenset(get_args(DocumentKind))
+_SWITCHABLE = {*ANALYSES, *CHECKS}
+_ROUTABLE = {*_SWITCHABLE, *DOCUMENTS}
 
 
 def why_off(rules: Sequence[Rule], kind: str, *, caller: str, machine: str) -> str | None:
@@ -32,7 +30,7 @@ def _applying(
     rules: Sequence[Rule], kind: str, caller: str, machine: str
 ) -> Iterator[tuple[int, Rule]]:
     # A fraction's report is how its checks travel.
-    kinds = {kind, "check"} if kind in _CHECKS or kind == "fraction" else {kind}
+    kinds = {kind, "check"} if kind in CHECKS or kind == "fraction" else {kind}
     for number, rule in enumerate(rules, 1):
         if (
             (rule.callers is None or caller.strip().casefold() in rule.callers)

@@ -9,8 +9,9 @@ from sqlalchemy import select
 
 from isowatch.checks.verdict import Check, Verdict
 from isowatch_services.cli.doctor.findings import Finding, ok, warning
+from isowatch_services.core.commissioning import commissioned_machines
 from isowatch_services.core.node import Node
-from isowatch_services.core.tables import Commissioning, Fraction, Result, now
+from isowatch_services.core.tables import Fraction, Result, now
 
 
 def support(node: Node, days: int) -> list[dict[str, Any]]:
@@ -30,12 +31,11 @@ def support(node: Node, days: int) -> list[dict[str, Any]]:
         for machine, fraction_id, check, verdict, reason in db.execute(recent):
             fractions.setdefault(machine, set()).add(fraction_id)
             outcomes[machine][check].append((verdict, reason))
-        words = db.scalars(select(Commissioning).order_by(Commissioning.id))
-        commissioned = {word.machine.casefold(): word.is_commissioned for word in words}
+        commissioned = commissioned_machines(db, node.settings.clinic)
     return [
         {
             "machine": machine,
-            "commissioned": commissioned.get(machine.casefold(), False),
+            "commissioned": machine.casefold() in commissioned,
             "fractions": len(fractions[machine]),
             "checks": {
                 check: _tally(outcomes[machine][check])
@@ -55,6 +55,7 @@ def findings(machines: list[dict[str, Any]], days: int) -> Iterator[Finding]:
         is_well = machine["commissioned"] and machine["fractions"]
         state = "Commissioned" if machine["commissioned"] else "Not commissioned"
         detail = f"{state}. {machine['fractions']} fractions in {days} days."
+        detail += "" if machine["commissioned"] else " See `isowatch checks commission`."
         yield (ok if is_well else warning)(subject, detail)
         for check, tally in machine["checks"].items():
             checked, due = tally["checked"], tally["checked"] + tally["not_checked"]

@@ -1,31 +1,29 @@
 """Routing rules, and the checks that span several of the network's sections."""
 
 from collections.abc import Sequence
-from typing import Annotated, Literal, Self
+from typing import Annotated, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, Field, model_validator
 
+from isowatch.checks.verdict import Check
 from isowatch.formats.toml_files import Section
 from isowatch_services.core.settings.peers import Destination, Listener, Tls
-from isowatch_services.core.settings.values import AeTitle, Name, lower_case
+from isowatch_services.core.settings.values import AeTitle, Name
 
-AnalysisKind = Literal["region", "projection", "diaphragm", "compton", "pgt"]
-CheckKind = Literal[
-    "alignment",
-    "applied",
-    "identity",
-    "site",
-    "shift",
-    "anatomy",
-    "motion",
-    "completeness",
-    "range",
-]
-DocumentKind = Literal["fraction", "chart_review"]  # made of checks; they can only be routed
-Kind = Annotated[
-    Literal[AnalysisKind, CheckKind, "check", DocumentKind], BeforeValidator(lower_case)
-]
+ANALYSES = ("region", "projection", "diaphragm", "compton", "pgt")
+CHECKS = (*map(str, Check), "range")
+DOCUMENTS = ("fraction", "chart_review")  # made of checks; they can only be routed
+_KINDS = (*ANALYSES, *CHECKS, "check", *DOCUMENTS)
 _ANY_CASE = AfterValidator(str.casefold)
+
+
+def _known_kind(kind: str) -> str:
+    if kind not in _KINDS:
+        raise ValueError(f"there is no kind {kind!r}; use {', '.join(_KINDS)}")
+    return kind
+
+
+Kind = Annotated[Name, _ANY_CASE, AfterValidator(_known_kind)]
 
 
 class Rule(Section):

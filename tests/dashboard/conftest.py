@@ -1,11 +1,19 @@
 import re
 
 import pytest
+from flask import Flask
+from jinja2 import FileSystemBytecodeCache
 
 from isowatch_services.core import accounts
 from isowatch_services.dashboard.app import create_app
 
 PASSWORD = "correct horse battery"
+
+
+@pytest.fixture(autouse=True)
+def _templates_compiled_once(monkeypatch, tmp_path_factory):
+    cache = FileSystemBytecodeCache(tmp_path_factory.getbasetemp())
+    monkeypatch.setattr(Flask, "jinja_options", {"bytecode_cache": cache})
 
 
 class Visitor:

@@ -107,7 +107,7 @@ def test_the_viewer_and_the_cine_follow_their_controls(node, page):
 
         axial.hover()
         page.mouse.wheel(0, -100)
-        expect(axial).to_contain_text("4.0 mm H", **PATIENCE)
+        expect(axial).to_contain_text("4.0 mm S", **PATIENCE)
         axial.locator("canvas").click(position={"x": 20, "y": 200})
         expect(page.locator("[data-plane=sagittal]")).to_contain_text("mm R", **PATIENCE)
 

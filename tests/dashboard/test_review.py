@@ -15,7 +15,12 @@ from tests.support.course_rows import weight_loss
 from tests.support.nodes import rows
 from tests.support.review_rows import Patient, change, flag, form_of, not_checked, row_of
 
-on_one_database = pytest.mark.parametrize("backend", ["sqlite"])
+on_both_databases = pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def backend():
+    return "sqlite"
 
 
 def decide(reviewer, fraction_id, name, **typed):
@@ -23,6 +28,7 @@ def decide(reviewer, fraction_id, name, **typed):
     return reviewer.post(f"/fractions/{fraction_id}/review", **shown | typed)
 
 
+@on_both_databases
 def test_accepting_signs_every_check_and_leads_to_the_next_flag(node, visitor):
     mild = Patient(node, "Mild").fraction(anatomy=flag())
     Patient(node, "Elsewhere").fraction(site=flag(), region="pelvis", machine="Two")
@@ -62,6 +68,7 @@ def test_nobody_signs_what_they_were_not_shown(node, visitor, event):
     assert reviewer.get(f"/fractions/{fraction_id}/stamp").json != stamp
 
 
+@on_both_databases
 def test_of_reviewers_who_sign_at_once_only_one_does(node):
     fraction_id = Patient(node, "P").fraction(alignment=flag())
     with node.database.read() as db:
@@ -83,7 +90,6 @@ def test_of_reviewers_who_sign_at_once_only_one_does(node):
     assert refusals == [f"{winner} has reviewed this meanwhile. Nothing was signed."] * 3
 
 
-@on_one_database
 def test_a_rerun_reopens_only_for_a_changed_verdict_a_new_finding_or_a_worse_number(node, visitor):
     patient, reviewer = Patient(node, "P"), visitor("reviewer")
 
@@ -101,7 +107,6 @@ def test_a_rerun_reopens_only_for_a_changed_verdict_a_new_finding_or_a_worse_num
     assert state_after({"alignment": {}}, {"alignment": flag()}) == "open"
 
 
-@on_one_database
 def test_an_escalation_stays_until_its_outcome_is_recorded(node, visitor):
     patient, reviewer = Patient(node, "P"), visitor("reviewer")
     fraction_id = patient.fraction(alignment=flag())
@@ -151,7 +156,6 @@ def test_a_known_finding_hides_nothing_else_and_returns(node, visitor):
     assert {row_of(node, id_).review_state for id_ in (first, same)} == {"open"}
 
 
-@on_one_database
 def test_checking_again_leaves_the_fraction_pending_and_unsignable(node, visitor):
     fraction_id, reviewer = Patient(node, "P").fraction(), visitor("reviewer")
 

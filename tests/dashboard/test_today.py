@@ -12,6 +12,13 @@ from isowatch_services.dashboard import worklist
 from tests.support.nodes import rows
 from tests.support.review_rows import Patient, change, flag, not_checked, row_of
 
+on_both_databases = pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
+
+
+@pytest.fixture
+def backend():
+    return "sqlite"
+
 
 def listed(page):
     """Each section's (verdict, patient)."""
@@ -24,6 +31,7 @@ def passes_of(page):
     return re.search(r'name="listed" value="([^"]*)"', page.text)[1]
 
 
+@on_both_databases
 def test_open_flags_of_every_day_come_first_by_severity_and_passes_last(node, visitor):
     Patient(node, "Pass").fraction()
     Patient(node, "Thin").fraction(anatomy=flag("The outline has shrunk."))
@@ -42,8 +50,8 @@ def test_open_flags_of_every_day_come_first_by_severity_and_passes_last(node, vi
         ("unchecked", [("failed", "Crash"), ("not_checked", "OldBlind"), ("not_checked", "Blind")]),
         ("passes", [("pass", "Pass")]),
     ]
-    assert "It is 9 mm off. Also flagged: shift. Not checked: motion." in page.text
-    assert re.search(r"Passes still to accept:\s*<a [^>]*>1 of", page.text)
+    assert "It is 9 mm off.<small>Also flagged: shift. Not checked: motion." in page.text
+    assert re.search(r"Passes still to accept:\s*<a [^>]*>[\w ]*</a> \(1\)", page.text)
     assert "Accept" not in page.text
 
 
@@ -65,6 +73,22 @@ def test_open_work_leaves_nothing_green_and_hides_no_flag(node, visitor):
     assert "The checks of 2 patient(s) could not be run" in page.text
 
 
+def test_a_pass_does_not_stand_while_the_patients_newest_data_cannot_be_checked(node, visitor):
+    patient, reviewer = Patient(node, "P"), visitor("reviewer")
+    patient.fraction()
+    shown = passes_of(reviewer.get("/"))
+    with node.database.write() as db:
+        request_chart(db, patient.chart_id)
+        db.execute(update(Job).values(state=JobState.SET_ASIDE, error="It ran out of memory."))
+
+    reviewer.post("/passes", listed=shown)
+
+    assert listed(reviewer.get("/")) == {"unchecked": [("failed", "P")]}
+    assert rows(node, Review) == []
+    assert "It ran out of memory." in reviewer.get("/fractions/1").text
+
+
+@on_both_databases
 def test_filters_narrow_the_list(node, visitor):
     Patient(node, "A").fraction(machine="One & Co", region="pelvis", shift=flag())
     Patient(node, "B").fraction(machine="Two", region="head_neck", site=not_checked())
@@ -86,6 +110,7 @@ def test_filters_narrow_the_list(node, visitor):
         assert viewer.get(f"/?{wrong}").status_code == 400
 
 
+@on_both_databases
 def test_each_machine_reconciles_without_its_qa_and_says_when_it_was_heard(node, visitor):
     Patient(node, "A").fraction(machine="One")
     Patient(node, "B").fraction(machine="One", is_imaged=False, is_checked=False)
@@ -121,6 +146,7 @@ def test_a_long_backlog_lists_its_worst_and_says_that_there_is_more(monkeypatch,
     assert "Earlier days have more that is open" in page.text
 
 
+@on_both_databases
 def test_only_the_passes_that_were_listed_and_have_not_changed_are_accepted(node, visitor):
     patients = {name: Patient(node, name) for name in ("Kept", "Rerun", "Flagged", "Busy", "Blind")}
     ids = {name: patient.fraction() for name, patient in patients.items()}
@@ -145,7 +171,6 @@ def test_only_the_passes_that_were_listed_and_have_not_changed_are_accepted(node
     assert [review.reviewer for review in rows(node, Review)] == ["reviewer"] * 8 + ["second"] * 8
 
 
-@pytest.mark.parametrize("backend", ["sqlite"])
 def test_a_garbled_list_of_passes_is_refused(visitor):
     reviewer = visitor("reviewer")
 

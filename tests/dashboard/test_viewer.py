@@ -41,7 +41,7 @@ def cut(viewer, plane="axial", **changes):
 def test_scan_plan_and_target_lie_towards_the_marks_of_their_sides(node, visitor, fraction_id):
     give_scans(node, fraction_id, "P1")
     viewer = visitor("viewer")
-    towards_mm = {"L": 30, "R": -30, "A": 20, "P": -20, "H": 10, "F": -10}
+    towards_mm = {"L": 30, "R": -30, "A": 20, "P": -20, "S": 10, "I": -10}
 
     for name, plane in PLANES.items():
         answer = cut(viewer, name).json
@@ -95,14 +95,14 @@ def test_a_slice_that_makes_no_sense_is_refused(node, visitor, fraction_id):
         assert cut(viewer, **wrong).status_code == 422
 
 
-@pytest.mark.parametrize(("position", "last_marks"), [("HFS", "APHF"), ("FFS", "PAHF")])
+@pytest.mark.parametrize(("position", "last_marks"), [("HFS", "APSI"), ("FFS", "PASI")])
 def test_a_dome_is_drawn_on_its_own_frame_head_up(node, visitor, fraction_id, position, last_marks):
     series_id, result_id = give_projections(node, fraction_id, "P1", position)
     viewer = visitor("viewer")
 
     first, last = (viewer.get(f"/scans/{series_id}/frame?index={n}").json for n in (0, 4))
 
-    assert ("".join(first["marks"]), "".join(last["marks"])) == ("RLHF", last_marks)
+    assert ("".join(first["marks"]), "".join(last["marks"])) == ("RLSI", last_marks)
     for frame in (first, last):
         assert frame["domes"][0]["apex"] == pytest.approx(bright_spot(frame["image"]), abs=0.01)
     trace = np.asarray(Image.open(BytesIO(viewer.get(f"/results/{result_id}/trace.png").data)))

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
+from typing import Any
 
 from sqlalchemy import insert, select
 from sqlalchemy.orm import Session
@@ -106,9 +107,8 @@ def acknowledge(
 def accept_passes(db: Session, reviewer: str, listed: Mapping[int, str]) -> int:
     """Accept those of the listed editions that are still open passes, and say how many were."""
     fractions = _lock(db, listed)
-    ready = set(
-        db.scalars(select(Fraction.id).where(Fraction.id.in_(listed), ~standing.is_pending()))
-    )
+    is_ready = ~standing.is_pending() & ~standing.is_stalled()
+    ready = set(db.scalars(select(Fraction.id).where(Fraction.id.in_(listed), is_ready)))
     check_ids = _check_ids(db, ready)
     passes = [
         fraction
@@ -142,7 +142,7 @@ def _check_ids(db: Session, fraction_ids: Collection[int]) -> dict[int, list[int
             Result.superseded_at.is_(None),
         )
     )
-    found = defaultdict(list)
+    found: dict[Any, list[int]] = defaultdict(list)
     for fraction_id, result_id in rows:
         found[fraction_id].append(result_id)
     return dict(found)

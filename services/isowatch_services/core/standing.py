@@ -9,6 +9,7 @@ from sqlalchemy.orm.attributes import set_committed_value
 
 from isowatch.checks.verdict import Verdict
 from isowatch_services.core.acknowledgements import covering
+from isowatch_services.core.planner import unindexed
 from isowatch_services.core.reviews import standing_review
 from isowatch_services.core.tables import Fraction, FractionSeries, Job, JobState, Result, Review
 from isowatch_services.core.tables.reviews import Decision
@@ -34,6 +35,7 @@ class ReviewState(StrEnum):
 
 UNSETTLED = (ReviewState.OPEN, ReviewState.ESCALATED)
 OPEN_JOB_STATES = (JobState.WAITING, JobState.RUNNING)
+_OF_A_CHART = unindexed(Job.chart_id).is_not(None)
 _FLAG_SEVERITIES = {
     "identity": Severity.GROSS,
     "site": Severity.GROSS,
@@ -120,12 +122,19 @@ def open_escalation(fraction: Fraction) -> Review | None:
 def is_pending() -> ColumnElement[bool]:
     """For a query of fractions: work is open that may change what its checks say."""
     is_open = Job.state.in_(OPEN_JOB_STATES)
-    charts = select(Job.chart_id).where(is_open, Job.chart_id.is_not(None))
+    charts = select(Job.chart_id).where(is_open, _OF_A_CHART)
     members = select(FractionSeries.fraction_id).where(
         FractionSeries.series_id.in_(select(Job.series_id).where(is_open))
     )
     has_open_chart = Fraction.chart_id.is_not(None) & Fraction.chart_id.in_(charts)
     return or_(Fraction.verdict.is_(None), has_open_chart, Fraction.id.in_(members))
+
+
+def is_stalled() -> ColumnElement[bool]:
+    """For a query of fractions: unsigned, while the patient's newest data could not be checked."""
+    charts = select(Job.chart_id).filter_by(state=JobState.SET_ASIDE).where(_OF_A_CHART)
+    has_failed = Fraction.chart_id.is_not(None) & Fraction.chart_id.in_(charts)
+    return has_failed & (Fraction.review_state == ReviewState.OPEN)
 
 
 def is_pending_now(db: Session, fraction: Fraction) -> bool:

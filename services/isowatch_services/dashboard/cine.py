@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from typing import Any
 
-from flask import Blueprint, Response, abort, request
+from flask import Blueprint, Response, abort, request, send_file
 from flask.typing import ResponseReturnValue
 from PIL import Image
 from sqlalchemy import select
@@ -15,8 +15,9 @@ from isowatch.formats.header import Role
 from isowatch.geometry.projection import Frame
 from isowatch.pictures import cine
 from isowatch_services.core.objects import series_files
+from isowatch_services.core.removals import require_kept
 from isowatch_services.core.tables import Result, Series
-from isowatch_services.dashboard.access import READERS, allow, glimpsed
+from isowatch_services.dashboard.access import READERS, allow, glimpsed, saw
 from isowatch_services.dashboard.context import ROW_ID, node
 from isowatch_services.dashboard.images import Recent, as_text, contents_of, explain
 
@@ -76,6 +77,18 @@ def trace(result_id: int) -> ResponseReturnValue:
         return Response(cine.draw_trace(result.body["frames"]), mimetype="image/png")
 
 
+@blueprint.get(f"/results/<{ROW_ID}:result_id>/trace.csv")
+@allow(READERS)
+def table(result_id: int) -> ResponseReturnValue:
+    with node.database.read() as db:
+        result = db.get(Result, result_id)
+        if result is None or (digest := result.digest_of("csv")) is None:
+            abort(404, "There is no such table.")
+        saw("trace exported", result.body.get("patient_id"), result=result_id)
+    name = f"breathing-{result_id}.csv"
+    return send_file(node.store.path(digest), "text/csv", as_attachment=True, download_name=name)
+
+
 def _film(series_id: int) -> Film:
     with node.database.read() as db:
         series = db.get(Series, series_id)
@@ -90,6 +103,7 @@ def _film(series_id: int) -> Film:
 
 def _open(db: Session, series: Series) -> Film:
     machine = node.settings.clinic.machine(series.header.machine)
+    require_kept(db, series.id, "series of projections")
     files = series_files(db, node.store, series.id)
     if not any(file.path.exists() for file in files):
         raise InputError("The projections are no longer kept.")
@@ -108,7 +122,7 @@ def _domes(track: dict[str, Any], read: Frame) -> list[dict[str, Any]]:
     domes = []
     for side, colour in cine.DOME_COLOURS.items():
         if dome := track.get(side):
-            apex, *points = cine.dome_points(dome, read).round(4).tolist()
+            apex, *points = cine.dome_points(dome | dome.get("upright", {}), read).round(4).tolist()
             drawn = {"name": side, "colour": colour, "predicted": dome["predicted"]}
             domes.append(drawn | {"apex": apex, "points": points})
     return domes

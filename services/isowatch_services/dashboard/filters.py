@@ -34,6 +34,13 @@ def long_day(day: date) -> str:
 
 
 @blueprint.app_template_filter()
+def gist(reason: str) -> tuple[str, str]:
+    """The first sentence, and the rest."""
+    first, stop, rest = reason.partition(". ")
+    return first + stop.strip(), rest
+
+
+@blueprint.app_template_filter()
 def words(name: str) -> str:
     return name.replace("_", " ")
 

@@ -57,12 +57,13 @@ def fraction(fraction_id: int, refusal: str = "", status: int = 200) -> Response
         saw("fraction viewed", shown.chart.patient_id if shown.chart else None, fraction=shown.id)
         standing.load_results(db, shown)
         is_pending = standing.is_pending_now(db, shown)
+        is_stalled = db.scalar(select(standing.is_stalled()).where(Fraction.id == fraction_id))
         checks = [_check(db, result) for result in standing.current_checks(shown)]
         members = _members(db, shown)
         page = render_template(
             "fraction.html",
             fraction=shown,
-            state=state_of_fraction(shown.severity, is_pending),
+            state=state_of_fraction(shown.severity, is_pending, bool(is_stalled)),
             is_pending=is_pending,
             errors=_errors(db, shown, members),
             checks=checks,

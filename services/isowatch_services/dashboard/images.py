@@ -29,7 +29,7 @@ class Recent(Generic[Opened]):
     def get(self, key: Hashable, open_it: Callable[[], Opened]) -> Opened:
         key = node.store.root, key
         with self._lock:
-            lock, held = self._slots[key] = self._slots.pop(key, None) or (threading.Lock(), [])
+            lock, held = self._slots[key] = self._slots.pop(key, (threading.Lock(), []))
             if len(self._slots) > self._size:
                 del self._slots[next(iter(self._slots))]
         with lock:

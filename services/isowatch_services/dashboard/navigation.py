@@ -13,12 +13,14 @@ _PAGES = {
     "Audit": "audit.index",
     "System": "system.index",
 }
+_UNDER = {"fractions": "pages", "corrections": "patients"}  # blueprints without a link of their own
 
 
 @blueprint.app_template_global()
 def navigation() -> list[tuple[str, str, bool]]:
     """Words, address, and whether the page shown lies under it."""
+    part = _UNDER.get(request.blueprint or "", request.blueprint)
     pages = {w: e for w, e in _PAGES.items() if e in current_app.view_functions and may_open(e)}
-    near = (e for e in pages.values() if e.partition(".")[0] == request.blueprint)
+    near = (e for e in pages.values() if e.partition(".")[0] == part)
     here = request.endpoint if request.endpoint in pages.values() else next(near, None)
     return [(words, url_for(endpoint), endpoint == here) for words, endpoint in pages.items()]

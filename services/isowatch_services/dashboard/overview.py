@@ -9,12 +9,13 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from isowatch.checks.verdict import Verdict
+from isowatch_services.core.commissioning import commissioned_machines
 from isowatch_services.core.heartbeats import silent_services
 from isowatch_services.core.jobs import EXCHANGE_QUEUE
 from isowatch_services.core.planner import unindexed
 from isowatch_services.core.pulls import pull_trouble
 from isowatch_services.core.standing import OPEN_JOB_STATES, ReviewState
-from isowatch_services.core.tables import Commissioning, Delivery, Fraction, Job, JobState
+from isowatch_services.core.tables import Delivery, Fraction, Job, JobState
 from isowatch_services.dashboard.context import node
 
 _RETIRED_AFTER = timedelta(days=90)
@@ -52,10 +53,9 @@ def tallies(db: Session, day: date) -> list[Tally]:
     heard = {machine: _heard_at(db, machine) for machine in _machines(db)}
     active = {m for m, at in heard.items() if at and at.date() > day - _RETIRED_AFTER}
     configured = {machine.name for machine in node.settings.clinic.machines}
-    words = select(Commissioning.machine, Commissioning.is_commissioned).order_by(Commissioning.id)
-    commissioned = {machine.casefold(): word for machine, word in db.execute(words)}
+    commissioned = commissioned_machines(db, node.settings.clinic)
     return [
-        Tally(m, heard.get(m), commissioned.get(m.casefold(), False), *counts.get(m, ()))
+        Tally(m, heard.get(m), m.casefold() in commissioned, *counts.get(m, ()))
         for m in sorted({*counts, *active, *configured})
     ]
 

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from datetime import date
 from functools import cached_property
+from typing import Any
 
 from flask import abort, request
 from sqlalchemy import ColumnElement, select
@@ -58,7 +59,7 @@ class Selection:
         return cls(day, day == today, machine, **chosen, qa=asked.get("qa") == "1")
 
     @cached_property
-    def arguments(self) -> dict[str, str]:
+    def arguments(self) -> dict[str, Any]:
         """For `url_for`. Today is left out, so that an open page moves on at midnight."""
         given = {
             "day": "" if self.is_today else self.day.isoformat(),

@@ -90,10 +90,12 @@ def standing_of(series: Series) -> Standing:
     )
 
 
-def state_of_fraction(severity: int, is_pending: bool) -> State:
+def state_of_fraction(severity: int, is_pending: bool, is_stalled: bool) -> State:
     """A rerun hides no flag, and leaves nothing green."""
     if severity >= Severity.FLAG:
         return State.FLAG
+    if is_stalled:
+        return State.FAILED
     if is_pending:
         return State.PENDING
     if severity == Severity.PASS:

@@ -8,12 +8,12 @@ from typing import Any
 from zoneinfo import ZoneInfo
 
 from flask import url_for
-from sqlalchemy import ColumnElement, Row, func, select
+from sqlalchemy import ColumnElement, func, select
 from sqlalchemy.orm import Session, selectinload
 
 from isowatch.checks.verdict import Verdict
 from isowatch.pipeline.routes import ANALYSED_ROLES
-from isowatch_services.core.standing import ReviewState, Severity, is_pending
+from isowatch_services.core.standing import ReviewState, Severity, is_pending, is_stalled
 from isowatch_services.core.tables import (
     Chart,
     Delivery,
@@ -95,7 +95,7 @@ def is_loose() -> ColumnElement[bool]:
     return Series.withdrawn_at.is_(None) & ~is_member
 
 
-def _fraction_rows(db: Session, chosen: Selection, open_only: bool) -> tuple[list[Row[Any]], bool]:
+def _fraction_rows(db: Session, chosen: Selection, open_only: bool) -> tuple[list[Any], bool]:
     query = select(
         Fraction.id,
         Fraction.at,
@@ -106,6 +106,7 @@ def _fraction_rows(db: Session, chosen: Selection, open_only: bool) -> tuple[lis
         Fraction.reason,
         Fraction.review_state,
         is_pending().label("is_pending"),
+        is_stalled().label("is_stalled"),
         Chart.patient_name,
         Chart.patient_id,
         Chart.issuer,
@@ -113,7 +114,8 @@ def _fraction_rows(db: Session, chosen: Selection, open_only: bool) -> tuple[lis
     query = query.outerjoin(Chart, Chart.id == Fraction.chart_id).where(*chosen.conditions())
     is_open = Fraction.review_state == ReviewState.OPEN
     of_day = query.where(Fraction.day == chosen.day)
-    rows = list(db.execute(of_day.where(Fraction.severity > 0) if open_only else of_day))
+    is_raised = (Fraction.severity > Severity.PASS) | is_stalled()
+    rows = list(db.execute(of_day.where(is_raised) if open_only else of_day))
     has_more = False
     if chosen.is_today:  # nothing open may drop out of sight at midnight
         other_days = query.where(Fraction.day != chosen.day).limit(MOST_EARLIER + 1)
@@ -141,8 +143,8 @@ def _signers(db: Session, fraction_ids: list[int]) -> dict[int, str]:
     return dict(db.execute(names.join(Review, Review.id == last.c.id)).all())
 
 
-def _fraction_entry(row: Row[Any], chosen: Selection, signer: str) -> Entry:
-    state = state_of_fraction(row.severity, row.is_pending)
+def _fraction_entry(row: Any, chosen: Selection, signer: str) -> Entry:
+    state = state_of_fraction(row.severity, row.is_pending, row.is_stalled)
     if row.review_state == ReviewState.ESCALATED:
         group = Group.ESCALATED
     elif state is State.PENDING:
@@ -154,8 +156,9 @@ def _fraction_entry(row: Row[Any], chosen: Selection, signer: str) -> Entry:
     else:
         group = Group.REVIEWED
     why = row.reason
-    if row.is_pending:
+    if row.is_stalled or row.is_pending:
         again = "More data has come, and is being checked." if why else "Not checked yet."
+        again = "The patient's newest data could not be checked." if row.is_stalled else again
         why = f"{why} {again}" if state is State.FLAG else again
     return Entry(
         group,

@@ -34,9 +34,9 @@ def frame_marks(frame: Frame) -> list[str]:
         return ["?"] * 4
     angle_deg = frame.geometry.head_up().angle_deg
     if angle_deg is None:
-        return ["?", "?", "H", "F"]
+        return ["?", "?", "S", "I"]
     eighth = round(angle_deg / 45)
-    return [_SIDES[eighth % 8], _SIDES[(eighth + 4) % 8], "H", "F"]
+    return [_SIDES[eighth % 8], _SIDES[(eighth + 4) % 8], "S", "I"]
 
 
 def dome_points(dome: Mapping[str, Any], frame: Frame) -> NDArray[np.float64]:

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 import SimpleITK as sitk
 from numpy.typing import NDArray
+from scipy.ndimage import binary_opening
 from skimage.measure import approximate_polygon, find_contours
 
 from isowatch.geometry.contours import INSIDE, fill_contours
@@ -24,6 +25,7 @@ WINDOWS_HU = {
 PIXELS = 512
 _OUTLINE_PIXELS = 256
 _BODY_HU = -500
+_COUCH_MM = 6.0  # what is thinner than three steps of this is not the patient
 _MARGIN = 1.15  # the plan is worth seeing beyond the scan's ends: it lets vertebrae be counted
 _MOST_VOXELS = 2**26
 
@@ -45,8 +47,8 @@ PLANES = {
     plane.name: plane
     for plane in (
         Plane("axial", (1, 0, 0), (0, 1, 0), 2, "RLAP"),
-        Plane("coronal", (1, 0, 0), (0, 0, -1), 1, "RLHF"),
-        Plane("sagittal", (0, 1, 0), (0, 0, -1), 0, "APHF"),
+        Plane("coronal", (1, 0, 0), (0, 0, -1), 1, "RLSI"),
+        Plane("sagittal", (0, 1, 0), (0, 0, -1), 0, "APSI"),
     )
 }
 
@@ -82,7 +84,7 @@ class Cut:
 @dataclass(frozen=True)
 class Layer:
     image: sitk.Image
-    box_mm: Points  # the lowest and the highest corner of what is not air
+    box_mm: Points  # the lowest and the highest corner of the patient
 
     @classmethod
     def of(cls, phases: Sequence[Volume]) -> "Layer":
@@ -92,8 +94,9 @@ class Layer:
             p.hu for p in phases if (p.hu.shape, p.origin_mm) == (first.hu.shape, first.origin_mm)
         ]
         hu = (sum(hu // len(alike) for hu in alike[1:]) + first.hu // len(alike)).astype(np.int16)
-        is_body = hu[:, ::2, ::2] > _BODY_HU
-        centres_mm = first.x_mm[::2], first.y_mm[::2], first.z_mm
+        step = max(round(_COUCH_MM / first.spacing_mm[0]), 1)
+        is_body = binary_opening(hu[:, ::step, ::step] > _BODY_HU, np.ones((1, 3, 3), bool))
+        centres_mm = first.x_mm[::step], first.y_mm[::step], first.z_mm
         filled = (is_body.any(axis=others) for others in ((0, 1), (0, 2), (1, 2)))
         spans_mm = [mm[f] if f.any() else mm for mm, f in zip(centres_mm, filled, strict=True)]
         image = first.to_image(hu)

@@ -52,6 +52,10 @@
     setTimeout(poll, EVERY_MS, step);
   };
 
+  // Without today's date in it, an open list moves on at midnight.
+  const address = document.querySelector("[data-address]")?.dataset.address;
+  if (address) history.replaceState(null, "", address + location.hash);
+
   if (changed) setTimeout(poll, EVERY_MS, watchFraction);
   else if (document.querySelector("[data-live]")) setTimeout(poll, EVERY_MS, refreshList);
 

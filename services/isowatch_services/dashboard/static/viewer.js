@@ -138,7 +138,7 @@ class Plane {
       stroke(context, [[a - 0.025, b], [a + 0.025, b]], ISOCENTRE_COLOUR, dashes);
       stroke(context, [[a, b - 0.025], [a, b + 0.025]], ISOCENTRE_COLOUR, dashes);
     }
-    const side = ["RL", "AP", "FH"][this.axis][Number(offset > 0)];
+    const side = ["RL", "AP", "IS"][this.axis][Number(offset > 0)];
     const at = scene.has_isocentre ? "isocentre" : "middle";
     const where = Math.abs(offset) < 0.01 ? at : `${Math.abs(offset).toFixed(1)} mm ${side}`;
     caption.textContent = `· ${where} · ${MATCH_WORDS[match]}`;
@@ -154,6 +154,7 @@ class Viewer {
     this.tools.home.addEventListener("click", () => this.scene && this.moveTo(this.scene.home_mm));
     form.addEventListener("input", ({ target }) => {
       if (target.name === "scan") this.open();
+      else if (target.name === "large") this.element.dataset.large = target.value;
       else if (!this.scene) return;
       else if (["mode", "blend", "contours"].includes(target.name)) this.draw();
       else this.moveTo(this.point);

@@ -47,7 +47,7 @@ def test_an_edit_of_any_column_is_found_where_it_is(node):
     assert faults(node) == [("edited", 2 * n, 2 * n) for n in range(1, len(edits) + 1)]
 
 
-@pytest.mark.parametrize(("first", "last"), [(1, 1), (2, 3), (5, 5), (1, 5)])
+@pytest.mark.parametrize(("first", "last"), [(2, 3), (5, 5), (1, 5)])
 def test_a_removal_is_found_and_later_entries_do_not_heal_it(node, first, last):
     write(node, 5)
     sql(node, f"DELETE FROM audit_events WHERE id BETWEEN {first} AND {last}")

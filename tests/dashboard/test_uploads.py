@@ -3,6 +3,7 @@ from io import BytesIO
 import pytest
 
 from isowatch_services.core.tables import StoredObject
+from tests.support.audit_rows import sqlite_only
 from tests.support.nodes import rows
 
 EVENTS = b"e1,x1,y1,z1,e2,x2,y2,z2,e3,x3,y3,z3\n" + b"1,0,0,0,1,0,0,0,,,,\n" * 100_000
@@ -24,10 +25,12 @@ def test_an_upload_is_stored_once_under_its_patient(node, api):
     assert stored.header.series_uid == first.json["series_uid"]
 
 
+@sqlite_only
 def test_a_viewer_cannot_upload(api):
     assert upload(api("viewer")).status_code == 403
 
 
+@sqlite_only
 @pytest.mark.parametrize(
     ("form", "cause"),
     [

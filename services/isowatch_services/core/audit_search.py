@@ -156,7 +156,7 @@ def _matching_ids(node: Node, question: ResultQuestion) -> Iterator[list[int]]:
     for part in parts:
         # Sorted here: asked to, PostgreSQL may walk every result in the order of its ids.
         with node.database.read() as db:
-            found = sorted(map(tuple, db.execute(part)), reverse=True)
+            found = sorted(((day, id_) for day, id_ in db.execute(part)), reverse=True)
         yield [id_ for day, id_ in found if first <= day <= last and (day, id_) < start]
 
 

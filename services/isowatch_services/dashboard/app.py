@@ -25,6 +25,7 @@ from isowatch_services.dashboard import (
     sign_in,
     stow,
     system,
+    tracking_api,
     uploads,
     viewer,
 )
@@ -33,6 +34,7 @@ _MODULES = (
     sign_in,
     api,
     audit_api,
+    tracking_api,
     stow,
     uploads,
     audit_pages,

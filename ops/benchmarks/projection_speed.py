@@ -68,13 +68,10 @@ def main(count=900):
         print(f"analyze, cold, {size} RT Images: {wall_s:.1f} s ({cpu_s:.1f} s of CPU)")
 
     from isowatch.learning.projection_baselines import Baseline
-    from isowatch.learning.projection_network import quickest_precision
 
-    for precision in dict.fromkeys(["float32", quickest_precision()]):
-        vgg_ms = median_ms(Baseline.build("vgg16", precision=precision).classify, frames)
-        print(
-            f"VGG-16 in Keras, {precision}: {vgg_ms:.0f} ms, ratio {vgg_ms / ours_ms:.0f} (aim 10)"
-        )
+    vgg = Baseline.build("vgg16")
+    vgg_ms, precision = median_ms(vgg.classify, frames), vgg.network.layers[1].compute_dtype
+    print(f"VGG-16 in Keras, {precision}: {vgg_ms:.0f} ms, ratio {vgg_ms / ours_ms:.0f} (aim 10)")
 
 
 if __name__ == "__main__":

@@ -114,7 +114,9 @@ def train(
         from isowatch.learning.projection_training import STEPS, Recipe, train_from_cts
 
         trunk = Path(pretrained) if pretrained else None
-        recipe = Recipe(steps or STEPS, seed, trunk, start and open_model(start, "projection"))
+        recipe = Recipe(
+            steps or STEPS, seed, trunk, open_model(start, "projection") if start else None
+        )
         model = train_from_cts(ct_folder, out, recipe, curve_steps or 0)
     elif ct_folder:
         from isowatch.learning.projection_baselines import BaselineRecipe, train_baseline

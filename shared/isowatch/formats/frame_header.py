@@ -134,7 +134,9 @@ def _rt_image_views(dataset: Dataset, count: int, kv_angle: KvAngle) -> list[Vie
             angle_deg = None if shift_deg is None else (angle_deg + shift_deg) % 360
         shift_mm = [*(numbers(item, "XRayImageReceptorTranslation") or shared_shift_mm), 0.0, 0.0]
         offset_mm = centre_mm[0] + shift_mm[0], centre_mm[1] + shift_mm[1]
-        geometry = turn and _geometry(angle_deg, distances_mm, pixel_mm, offset_mm, position, turn)
+        geometry = None
+        if turn:
+            geometry = _geometry(angle_deg, distances_mm, pixel_mm, offset_mm, position, turn)
         upright = turn or Turn()
         if position.startswith("FF") and not geometry:  # nothing else would carry the position
             upright = upright.upside_down()

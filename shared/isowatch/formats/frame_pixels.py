@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 from pydicom import Dataset, uid
-from pydicom.pixels import pixel_array
+from pydicom.pixels.utils import pixel_array
 
 from isowatch.errors import InputError
 from isowatch.formats.dicom import read_dicom, text

@@ -120,5 +120,5 @@ def _tables(others: Sequence[Skipped], scratch: Path) -> Iterator[Input]:
 
 def _saved(dataset: Dataset, name: str, scratch: Path) -> Input:
     with NamedTemporaryFile(dir=scratch, delete=False) as file:
-        dataset.save_as(file.file, enforce_file_format=True)  # type: ignore[arg-type]
+        dataset.save_as(file.file, enforce_file_format=True)
     return open_object(FoundFile(name, Path(file.name)))

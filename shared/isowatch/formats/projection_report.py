@@ -54,7 +54,9 @@ def projection_report(
     counts = [
         Group(
             f"Frames called {region or 'uncertain'}",
-            quantities=[Quantity(_FRAMES, count, NO_UNITS, region and REGION_CODES[region])],
+            quantities=[
+                Quantity(_FRAMES, count, NO_UNITS, REGION_CODES[region] if region else None)
+            ],
         )
         for region, count in Counter(frame.region for frame in label.frames).most_common()
     ]

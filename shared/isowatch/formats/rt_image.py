@@ -56,8 +56,7 @@ def rt_image(frames: Frame | Sequence[Frame], scan: ProjectionScan, number: int)
     rows, columns = frames[0].intensity.shape
     refuse_oversized(rows, columns, len(frames))
     pixels, slope = _stored_pixels(frames)
-    image = Dataset()
-    image.update(
+    image = _dataset(
         {
             **dict.fromkeys(_EMPTY_UNLESS_GIVEN),
             "SpecificCharacterSet": "ISO_IR 192",
@@ -102,6 +101,13 @@ def rt_image(frames: Frame | Sequence[Frame], scan: ProjectionScan, number: int)
     image.file_meta = FileMetaDataset()
     image.file_meta.TransferSyntaxUID = uid.ExplicitVRLittleEndian
     return image
+
+
+def _dataset(attributes: Mapping[str, Any]) -> Dataset:
+    dataset = Dataset()
+    for keyword, value in attributes.items():
+        setattr(dataset, keyword, value)
+    return dataset
 
 
 def _stored_pixels(frames: Sequence[Frame]) -> tuple[bytes, int]:
@@ -170,7 +176,7 @@ def _exposure(frames: Sequence[Frame], at: int, scan: ProjectionScan) -> Dataset
     if len(frames) > 1:
         exposure.ReferencedFrameNumber = at + 1
         if geometry := frames[at].geometry:
-            exposure.update(_pose(geometry))
+            exposure.update(_dataset(_pose(geometry)))
             # The standard has one panel position for all frames. Elekta's varies with the angle.
             if frames[0].geometry and geometry.offset_mm == frames[0].geometry.offset_mm:
                 del exposure.XRayImageReceptorTranslation

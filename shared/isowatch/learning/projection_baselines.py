@@ -18,8 +18,8 @@ from tqdm import trange
 from isowatch.errors import InputError
 from isowatch.geometry.projection import Frame
 from isowatch.learning.projection_cases import simulated_cases
-from isowatch.learning.projection_network import quickest_precision
 from isowatch.learning.projection_training import split_collection
+from isowatch.learning.training import fastest_precision
 from isowatch.models import DESCRIPTION_FILE, StoredModel, open_model
 from isowatch.projection.classifier import FrameLabel
 from isowatch.projection.normalise import LOG_RANGE, log_normalise
@@ -40,21 +40,17 @@ class Baseline:
     network: keras.Model  # ends in the classification layer's logits
 
     @classmethod
-    def build(
-        cls, architecture: str, weights: str | None = None, precision: str | None = None
-    ) -> "Baseline":
+    def build(cls, architecture: str, weights: str | None = None) -> "Baseline":
         """`weights` is "imagenet", a Keras weights file, or timm's VGG-16 as safetensors."""
         from_timm = bool(weights and weights.endswith(".safetensors"))
-        keras.config.set_dtype_policy(precision or quickest_precision())
         try:
             make = getattr(keras.applications, _APPLICATIONS[architecture])
-            whole = make(weights=None if from_timm else weights)
+            with fastest_precision():
+                whole = make(weights=None if from_timm else weights)
             if weights and from_timm:
                 _load_timm_vgg(whole, weights)
         except Exception as error:  # a failed download raises the base class
             raise InputError(f"{weights} gives no weights for {architecture}: {error}") from error
-        finally:
-            keras.config.set_dtype_policy("float32")
         logits = keras.layers.Dense(len(REGIONS))(whole.layers[-2].output)
         return cls(architecture, keras.Model(whole.input, logits))
 
@@ -163,7 +159,7 @@ def _load_timm_vgg(network: keras.Model, path: str) -> None:
     convolutions = (0, 2, 5, 7, 10, 12, 14, 17, 19, 21, 24, 26, 28)
     names = [*(f"features.{at}" for at in convolutions), "pre_logits.fc1", "pre_logits.fc2"]
     weighted = [layer for layer in network.layers if layer.weights][:-1]
-    with safe_open(path, "numpy") as stored:  # type: ignore[no-untyped-call]
+    with safe_open(path, "numpy") as stored:
         for name, layer in zip(names, weighted, strict=True):
             kernel = stored.get_tensor(f"{name}.weight").transpose(2, 3, 1, 0)
             if name == names[0]:  # Keras feeds it centred BGR, and timm standardised RGB

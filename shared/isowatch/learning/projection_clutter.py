@@ -75,7 +75,7 @@ class Sheet:
             self._paint(inside_mm, depth * (1 if share == 1 else rng.normal(0.2, 0.7)))
         for _ in range(rng.integers(3)):  # rings, and circles of dots
             radius_mm, size_mm = rng.uniform(0.3, 0.95) * half_mm, rng.uniform(1, 6)
-            count = rng.choice([0, rng.integers(6, 30)])
+            count = int(rng.integers(6, 30) * rng.integers(2))
             round_ring = np.arctan2(across_mm, along_mm) * count / (2 * np.pi)
             aside_mm = (round_ring - round_ring.round()) * 2 * np.pi * radius_mm / max(count, 1)
             self._paint(size_mm - np.hypot(round_mm - radius_mm, aside_mm), rng.normal(0, depth))
@@ -117,7 +117,7 @@ class Sheet:
             halves_mm = (size_mm, size_mm * self.rng.choice([1, 1, 0.2]))
             self.add_solid(halves_mm, self.rng.normal(0.4, 1.2) * depth, half_mm / 220)
 
-    def _paint(self, inside_mm: Floats, depth: float) -> None:
+    def _paint(self, inside_mm: np.ndarray, depth: float) -> None:
         self.integrals += np.float32(depth) * (0.5 + inside_mm / self.pixel_mm).clip(0, 1)
 
     def end_at(self, height_mm: float, side: int, *, air: bool) -> None:

@@ -21,13 +21,6 @@ _FEATURES = 128
 _GREY_SHARES = (0.3, 0.55, 0.0, 0.4)  # of each input channel in the grey image that ImageNet knows
 
 
-def quickest_precision() -> str:
-    """bfloat16 trains half as fast again where the processor has it, and far slower where not."""
-    flags = Path("/proc/cpuinfo")
-    has_it = flags.exists() and "_bf16" in flags.read_text()
-    return "mixed_bfloat16" if has_it and keras.backend.backend() == "tensorflow" else "float32"
-
-
 def build_network(precision: str = "float32") -> keras.Model:
     """From channels to the logits, and to each cell's distances to the limits and its weights.
 

@@ -22,7 +22,14 @@ from isowatch.learning.projection_cases import NO_REGION, Case, phantom_cases, s
 from isowatch.learning.projection_evaluation import evaluate
 from isowatch.learning.projection_examples import Examples
 from isowatch.learning.projection_sources import ct_sources, synthetic_sources
-from isowatch.learning.training import DrawBatch, Schedule, digest, export_onnx, train
+from isowatch.learning.training import (
+    DrawBatch,
+    Schedule,
+    digest,
+    export_onnx,
+    fastest_precision,
+    train,
+)
 from isowatch.models import DESCRIPTION_FILE, StoredModel, open_model
 from isowatch.projection.classifier import MODEL_KIND, FrameLabel, ProjectionClassifier, label_of
 from isowatch.projection.normalise import CHANNELS, GRID, to_grid
@@ -47,7 +54,9 @@ class Recipe:
 
     def fit(self, draw: DrawBatch, out: Path, data_id: object) -> keras.Model:
         keras.utils.set_random_seed(self.seed)
-        network = networks.build_network(networks.quickest_precision())
+        with fastest_precision():
+            precision = keras.config.dtype_policy().name
+        network = networks.build_network(precision)  # for the trunk alone
         if self.start:
             networks.load_weights(network, self.start.path)
         elif self.trunk:
@@ -98,7 +107,7 @@ def train_from_cts(ct_folder: Path, out: Path, recipe: Recipe, curve_steps: int 
     for share in CURVE_SHARES if curve_steps else ():
         subjects = _share_of(training, share)
         figures = evaluate(_keras_classifier(fit(subjects, curve_steps)), held_out).figures
-        point = {"cts": len(subjects), "steps": curve_steps}
+        point: dict[str, Any] = {"cts": len(subjects), "steps": curve_steps}
         for measure in ("precision", "recall"):
             estimates = {name: getattr(m, measure) for name, m in figures.regions.items()}
             point[measure] = {name: e and round(e.value, 4) for name, e in estimates.items()}
@@ -137,7 +146,8 @@ def write_model(
     scored = {"right": classifier} | (
         {"right_before": ProjectionClassifier(before)} if before else {}
     )
-    description["held_out_frames"] = check = {}
+    check: dict[str, int] = {}
+    description["held_out_frames"] = check
     for name, judged in scored.items():
         frames = evaluate(judged.classify, held_out).frames
         check |= {"frames": len(frames), name: sum(outcome.right for outcome in frames)}

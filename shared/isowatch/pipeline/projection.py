@@ -41,6 +41,7 @@ def analyse(run: Run) -> list[Finding]:
         reason = f"The couch is turned by over {MOST_COUCH_DEG:g}°, so no row is a mid-plane."
         label = replace(label, region=None, reason=reason)
     faults = [*faults_of(series), *_gaps(series)]
+    notes = [*faults, *series.notes, *_near_a_limit(label)]
     details = {
         "region": label.region and label.region.value,
         "probabilities": {r.value: round(p, 6) for r, p in label.probabilities.items()},
@@ -48,14 +49,14 @@ def analyse(run: Run) -> list[Finding]:
         "frames": [_frame_details(*pair) for pair in read],
         "bad_files": [{"path": bad.name, "reason": bad.reason} for bad in series.bad_files],
         "complete": not faults,
-        "notes": [*faults, *series.notes, *_near_a_limit(label)],
+        "notes": notes,
         "settings": {**run.settings, **asdict(THRESHOLDS)},
     }
     documents = {}
     if run.with_documents:
         from isowatch.pipeline import projection_outputs  # highdicom is slow to import
 
-        documents = projection_outputs.documents(run, classifier, stored, label, details["notes"])
+        documents = projection_outputs.documents(run, classifier, stored, label, notes)
     status = Status.OK if label.region else Status.UNCERTAIN
     return [Finding(status, label.reason, details, documents=documents)]
 

@@ -127,7 +127,8 @@ def _contrast(values: Floats, grain_mm: float, reach_mm: float, least: float) ->
         return _blur(image.shape[0], sigma_mm) @ image @ _blur(image.shape[1], sigma_mm).T
 
     detail = values - blurred(values, grain_mm)
-    return (detail / (1.25 * blurred(np.abs(detail), reach_mm) + least)).clip(-3, 3)
+    strength = 1.25 * blurred(np.abs(detail), reach_mm) + least
+    return np.asarray(detail / strength, np.float32).clip(-3, 3)
 
 
 @cache

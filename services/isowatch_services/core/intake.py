@@ -73,7 +73,7 @@ def index(db: Session, node: Node, header: Header, digest: str, sender: str) -> 
     if (
         series.has_digest
         and not removals.note_return(db, node.store, series.id, digest)
-        and digest in {file.digest for file in series_files(db, node.store, series.id)}
+        and _is_latest(db, node.store, series.id, header, digest)
     ):
         return Receipt(series.id, header, is_new=False)
 
@@ -139,6 +139,17 @@ def set_withdrawn(db: Session, node: Node, series: Series, withdrawn: bool) -> N
         jobs.request_analysis(db, route, series.id, now())
     request_chart_of(db, series.header)
     _rerun_dependants(db, node, series.header, context)
+
+
+def _is_latest(db: Session, store: Store, series_id: int, header: Header, digest: str) -> bool:
+    """By the object's key, or else a series sent again would be read once for each of its files."""
+    query = select(StoredObject.digest, StoredObject.series_id)
+    query = query.filter_by(sop_key=key_of(header.sop_uid))
+    in_order = db.execute(query.order_by(StoredObject.received_at, StoredObject.id))
+    versions = [version for version, its_series in in_order if its_series == series_id]
+    if digest in versions:
+        return digest == versions[-1]
+    return digest in {f.digest for f in series_files(db, store, series_id)}  # 0.1.0 kept no key
 
 
 def _identify_and_keep(store: Store, path: Path, fault: str) -> tuple[Header, str]:

@@ -55,8 +55,8 @@ def read_ct_series(paths: Iterable[Path]) -> list[CtScan]:
     """One scan, or one for each phase of a 4D series. The files can come in any order."""
     slices: list[CtSlice] = []
     causes: Counter[str] = Counter()
-    voxels = 0
-    for path in paths:
+    voxels, files = 0, list(paths)
+    for path in files:
         try:
             decoded = read_slices(path, MAX_VOXELS - voxels)
         except InputError as error:
@@ -64,6 +64,9 @@ def read_ct_series(paths: Iterable[Path]) -> list[CtScan]:
         else:
             slices += decoded
             voxels += sum(ct_slice.hu.size for ct_slice in decoded)
+            # Two images show their size, so gigabytes need not be decoded to find out.
+            if len(slices) > 1 and min(s.hu.size for s in slices[:2]) * len(files) > MAX_VOXELS:
+                raise InputError(f"The scan is larger than the limit of {MAX_VOXELS:,} voxels.")
     faults = [f"{count} image(s) could not be used. {cause}" for cause, count in causes.items()]
     if not slices:
         raise InputError(" ".join(faults) or "The series has no images.")

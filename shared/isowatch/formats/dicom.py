@@ -1,8 +1,10 @@
 """Reading DICOM files as machines really write them."""
 
 import hashlib
+import zlib
 from functools import cache
 from pathlib import Path
+from typing import BinaryIO
 
 import pydicom
 from pydicom import Dataset, uid
@@ -11,6 +13,7 @@ from pydicom.tag import Tag
 
 from isowatch.errors import InputError
 
+MAX_INFLATED_BYTES = 2**28  # of a deflated object, which pydicom holds in memory whole
 _BULK_BYTES = 2**24  # such as list-mode data, which a header does not need
 _SYNTAX_BY_ENCODING = {  # (implicit VR, little endian)
     (True, True): uid.ImplicitVRLittleEndian,
@@ -26,6 +29,7 @@ def read_dicom(path: Path, *, pixels: bool = True, defer_bytes: int | None = Non
     A value longer than `defer_bytes` is read only when it is used.
     """
     try:
+        _refuse_oversized_deflation(path)
         defer_size = defer_bytes if pixels else _BULK_BYTES
         dataset = pydicom.dcmread(path, defer_size, stop_before_pixels=not pixels, force=True)
         if "TransferSyntaxUID" not in dataset.file_meta:
@@ -41,9 +45,27 @@ def read_dicom(path: Path, *, pixels: bool = True, defer_bytes: int | None = Non
 def content_digest(path: Path) -> str:
     """SHA-256 of the data set alone: its file meta differs with each program that saves it."""
     with path.open("rb") as file:
-        read_preamble(file, force=True)
-        read_dataset(file, False, True, stop_when=lambda tag, _vr, _length: tag >> 16 != 2)
+        _read_file_meta(file)
         return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def _read_file_meta(file: BinaryIO) -> Dataset:
+    read_preamble(file, force=True)
+    return read_dataset(file, False, True, stop_when=lambda tag, _vr, _length: tag >> 16 != 2)
+
+
+def _refuse_oversized_deflation(path: Path) -> None:
+    deflated = uid.DeflatedExplicitVRLittleEndian
+    with path.open("rb") as file:
+        if deflated.encode() not in file.read(4096):  # far quicker than parsing, for every slice
+            return
+        file.seek(0)
+        if _read_file_meta(file).get("TransferSyntaxUID") != deflated:
+            return
+        inflater, size = zlib.decompressobj(-zlib.MAX_WBITS), 0
+        while piece := file.read(2**14):
+            if (size := size + len(inflater.decompress(piece))) > MAX_INFLATED_BYTES:
+                raise ValueError(f"it inflates past the limit of {MAX_INFLATED_BYTES >> 20} MiB.")
 
 
 def text(dataset: Dataset, keyword: str) -> str:

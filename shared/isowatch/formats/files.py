@@ -15,7 +15,10 @@ MAX_ZIP_FILES = 200_000
 MAX_ZIP_BYTES = 50 * 2**30
 
 TABLE_ENDING = re.compile(r"\.(csv|tsv|csv\.gz|parquet)$", re.I)
-ZIP_ERRORS = (zipfile.BadZipFile, lzma.LZMAError, zlib.error, EOFError, RuntimeError, OSError)
+ZIP_ERRORS = (
+    *(zipfile.BadZipFile, lzma.LZMAError, zlib.error),
+    *(EOFError, RuntimeError, OSError, ValueError),
+)
 
 
 @dataclass(frozen=True)

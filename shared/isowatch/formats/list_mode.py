@@ -96,7 +96,9 @@ def unwrap(path: Path, folder: Path) -> dict[str, Path]:
             for name, table in tables.items():
                 with archive.open(name) as source, table.open("wb") as target:
                     shutil.copyfileobj(source, target)
-    except (KeyError, *ZIP_ERRORS) as error:
+    except InputError:
+        raise
+    except (KeyError, TypeError, *ZIP_ERRORS) as error:
         raise InputError(f"Its tables are missing or damaged: {error}") from error
     return tables
 

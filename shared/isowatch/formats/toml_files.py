@@ -11,6 +11,8 @@ from pydantic import BaseModel, ConfigDict, ValidationError, model_validator
 
 from isowatch.errors import InputError
 
+MAX_BYTES = 2**22
+
 
 class Section(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False)
@@ -34,9 +36,11 @@ SectionType = TypeVar("SectionType", bound=Section)
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    if path.stat().st_size > MAX_BYTES:
+        raise InputError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB for a TOML file.")
     try:
         values = tomllib.loads(path.read_text("utf-8-sig"))
-    except ValueError as error:
+    except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}.") from error
     return dict(_with_plain_keys(values, path))
 

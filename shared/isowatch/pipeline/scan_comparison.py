@@ -29,6 +29,9 @@ from isowatch.region.spans import region_at
 
 Value = TypeVar("Value")
 
+BEGUN = "begun"  # in the cache, how often a measurement was begun and never ended
+_MOST_CRASHES = 2
+
 _adapter: Callable[[type], TypeAdapter[Any]] = lru_cache(TypeAdapter)
 
 
@@ -98,8 +101,8 @@ class PlanImage:
 class Comparer:
     """Each answer is computed once for its inputs. A failure is an answer that says why."""
 
-    def __init__(self, cache: Cache, region_model: StoredModel | None, refusal: str = "") -> None:
-        self._cache, self._region_model, self._refusal = cache, region_model, refusal
+    def __init__(self, cache: Cache, region_model: StoredModel | None) -> None:
+        self._cache, self._region_model = cache, region_model
         self._known: dict[str, Any] = {}
 
     @property
@@ -144,12 +147,16 @@ class Comparer:
         self, key: str, compute: Callable[[], Value], failed: Callable[[str], Value]
     ) -> Value:
         adapter: TypeAdapter[Value] = _adapter(type(failed("")))
-        if (stored := self._cache.get(key)) is not None:
+        stored = self._cache.get(key) or {BEGUN: 0}
+        if BEGUN not in stored:
             return adapter.validate_python(stored)
-        if self._refusal:
-            return failed(self._refusal)
+        if stored[BEGUN] >= _MOST_CRASHES:
+            return failed("Comparing the images crashed the worker, or ran past its time limit.")
+        # This stands only if the process dies, and then keeps the one scan from killing the next.
+        self._cache[key] = {BEGUN: stored[BEGUN] + 1}
         try:
             value = compute()
+            stored = adapter.dump_python(value, mode="json")
         except FileNotFoundError:
             return failed("Its images are no longer in the store.")
         except OSError:
@@ -158,7 +165,8 @@ class Comparer:
             return failed(str(error))
         except Exception as error:  # one scan must not cost the patient's other fractions
             return failed(f"The comparison stopped with {type(error).__name__}: {error}")
-        self._cache[key] = adapter.dump_python(value, mode="json")
+        finally:
+            self._cache[key] = stored
         return value
 
 

@@ -16,6 +16,7 @@ from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, Settings
 
 from isowatch.chart.clinic import Checks, Clinic, Machine, ProtocolRule
 from isowatch.diaphragm.limits import Limits
+from isowatch.errors import InputError
 from isowatch.formats.toml_files import Section, read_toml, validated
 from isowatch_services.core.settings.access import Audit, Dashboard, Ldap, Notify
 from isowatch_services.core.settings.clinic import Detector
@@ -104,7 +105,10 @@ def load_settings(path: Path | None = None) -> Settings:
 def _anchored(value: Any, folder: Path) -> Any:
     match value:
         case Path():
-            return (folder / value.expanduser()).resolve()
+            try:
+                return (folder / value.expanduser()).resolve()
+            except (RuntimeError, ValueError) as error:  # such as ~ with an unknown user
+                raise InputError(f"The path {str(value)!r} cannot be used: {error}") from error
         case tuple():
             return tuple(_anchored(item, folder) for item in value)
         case Section():

@@ -3,6 +3,7 @@ rule_files: [alerts.yml]
 
 tests:
   - name: a restart is no alert, and a service that stays away is
+    interval: 1m
     input_series:
       - series: isowatch_service_up{service="listener"}
         values: 1 0 0 1x10
@@ -15,6 +16,7 @@ tests:
           - {labels: '{alertname="IsowatchServiceDown", service="imaging"}', value: 1}
 
   - name: a disk that is nearly full, a job set aside and a PACS that is away
+    interval: 1m
     input_series:
       - {series: isowatch_disk_free_bytes, values: 5x60}
       - {series: isowatch_disk_size_bytes, values: 100x60}

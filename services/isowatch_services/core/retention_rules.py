@@ -30,7 +30,7 @@ ROLES = (Role.CBCT, Role.PLANNING_CT, Role.PROJECTION, Role.PORTAL, Role.OTHER)
 Condition = ColumnElement[bool]
 
 
-def old_series(db: Session, before: datetime) -> Select[Any]:
+def old_series(db: Session, before: datetime) -> Select[int, Any]:
     """Each one's id, and `need`: why it stays, or None."""
     is_gone = _any(Removal.series_id == Series.id, Removal.is_swept, Removal.returned_at.is_(None))
     need = case(*((condition, words) for words, condition in _needs(db, before).items()))

@@ -22,8 +22,8 @@ class Store:
         root.mkdir(mode=0o700, exist_ok=True)
         if not self.incoming.is_dir():
             for prefix in range(256):
-                (root / f"{prefix:02x}").mkdir(exist_ok=True)
-            self.incoming.mkdir(exist_ok=True)
+                (root / f"{prefix:02x}").mkdir(mode=0o700, exist_ok=True)
+            self.incoming.mkdir(mode=0o700, exist_ok=True)
             sync(root)
             sync(root.parent)
 

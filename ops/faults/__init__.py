@@ -1,0 +1,1 @@
+"""The parts of `python -m ops.benchmarks.fault_run`."""

@@ -411,8 +411,11 @@ def upgrade() -> None:
         batch_op.add_column(sa.Column("patient_id", sa.Text(), nullable=True))
         batch_op.add_column(sa.Column("previous", sa.Text(), nullable=True))
         batch_op.add_column(sa.Column("seal", sa.Text(), nullable=True))
-        batch_op.create_index("ix_audit_events_action", ["action", "at", "actor"], unique=False)
-        batch_op.create_index("ix_audit_events_actor", ["actor", "at", "action"], unique=False)
+        batch_op.create_index("ix_audit_events_action", ["action", "at"], unique=False)
+        batch_op.create_index("ix_audit_events_actor", ["actor", "at"], unique=False)
+        batch_op.create_index(
+            "ix_audit_events_actor_action", ["actor", "action", "at"], unique=False
+        )
         batch_op.create_index("ix_audit_events_patient", ["patient_id", "at"], unique=False)
 
     with op.batch_alter_table("deliveries", schema=None) as batch_op:

@@ -42,8 +42,9 @@ class AuditEvent(Row):
 
     __tablename__ = "audit_events"
     __table_args__ = (
-        Index("ix_audit_events_actor", "actor", "at", "action"),
-        Index("ix_audit_events_action", "action", "at", "actor"),
+        Index("ix_audit_events_actor", "actor", "at"),
+        Index("ix_audit_events_action", "action", "at"),
+        Index("ix_audit_events_actor_action", "actor", "action", "at"),
         Index("ix_audit_events_patient", "patient_id", "at"),
     )
 

@@ -38,6 +38,7 @@ services:
     command: [serve, listener]
     ports: ["${DICOM_ADDRESS:-127.0.0.1}:11112:11112"]
   imaging: { <<: *service, command: [serve, imaging] }
+  tracking: { <<: *service, command: [serve, tracking] }
   pg: { <<: *service, command: [serve, pg] }
   exchange: { <<: *service, command: [serve, exchange] }
   scheduler: { <<: *service, command: [serve, scheduler] }

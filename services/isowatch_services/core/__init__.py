@@ -1,3 +1,3 @@
 """What all services share: settings, tables, object store, intake, jobs and audit."""
 
-SERVICES = ("listener", "imaging", "pg", "exchange", "scheduler", "dashboard")
+SERVICES = ("listener", "imaging", "tracking", "pg", "exchange", "scheduler", "dashboard")

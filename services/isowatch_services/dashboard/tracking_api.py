@@ -82,5 +82,5 @@ def trace(series_id: int, query: PointQuery) -> dict[str, Any]:
     return answer
 
 
-def _traces() -> Select[tuple[LiveTrace]]:
+def _traces() -> Select[LiveTrace]:
     return select(LiveTrace).join(Series).where(Series.withdrawn_at.is_(None))

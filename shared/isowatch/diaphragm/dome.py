@@ -47,9 +47,6 @@ class Arc:
             float(last_mm - apex_mm),
         )
 
-    def heights_mm(self, u_mm: ArrayLike) -> NDArray[np.float64]:
-        return self.v_mm - self.curvature_per_mm * (np.asarray(u_mm, float) - self.u_mm) ** 2
-
     def moved_to(self, u_mm: float, v_mm: float) -> "Arc":
         return replace(self, u_mm=float(u_mm), v_mm=float(v_mm))
 

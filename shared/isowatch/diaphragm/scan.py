@@ -94,4 +94,4 @@ def plain(values: dict[str, Any]) -> dict[str, Any]:
 
 def _summary(trace: Trace) -> dict[str, Any] | None:
     breathing = trace.breathing()
-    return breathing and plain(asdict(breathing))
+    return plain(asdict(breathing)) if breathing else None

@@ -51,7 +51,9 @@ def segment_picture(
 ) -> Dataset:
     """`masks` is [row, column, segment] on a Secondary Capture. Segments may overlap."""
     pixels = masks[None].astype(np.uint8)
-    return _segmentation(pixels, segments, [picture], content_label, description, provenance)
+    found = _segmentation(pixels, segments, [picture], content_label, description, provenance)
+    found.PatientOrientation = []  # required where there is no frame of reference
+    return found
 
 
 def _segmentation(

@@ -45,7 +45,7 @@ def _sample(
     integrals = np.asarray(picture.resize(size.tolist(), kernel, box)).clip(0)
     intensity, beam, is_film = _exposed(integrals, example, rng)
 
-    corner_mm = np.array(example.geometry.to_panel_mm(*(start - 0.5), SHAPE))
+    corner_mm = np.array(example.geometry.to_panel_mm(start[0] - 0.5, start[1] - 0.5, SHAPE))
     corner_mm /= example.geometry.magnification
     mirrored = bool(rng.random() < 0.5)
     left_mm, right_mm, top_mm, bottom_mm = (np.array(beam.open_field(size[::-1])) + 0.5) * PIXEL_MM

@@ -108,11 +108,8 @@ def point_row(
         across_mm = abs(dome.column - true.dome.column) * geometry.pixel_mm[0]
         along_mm = abs(dome.row - true.dome.row) * geometry.pixel_mm[1]
         ours, theirs = dome.mask(tracked.shape), true.mask(tracked.shape)
-        dice = (
-            2
-            * np.count_nonzero(ours & theirs)
-            / max(np.count_nonzero(ours) + np.count_nonzero(theirs), 1)
-        )
+        both, either = int(np.count_nonzero(ours & theirs)), int(np.count_nonzero(ours | theirs))
+        dice = 2 * both / max(both + either, 1)
         errors = dict(
             zip(errors, (np.hypot(across_mm, along_mm), along_mm, across_mm, dice), strict=True)
         )

@@ -8,6 +8,7 @@ import keras
 import numpy as np
 
 from isowatch.learning.diaphragm_batches import draw_batch
+from isowatch.learning.diaphragm_card import write_card
 from isowatch.learning.diaphragm_examples import training_examples
 from isowatch.learning.diaphragm_network import build_network, loss
 from isowatch.learning.muon import ConvolutionMuon
@@ -51,4 +52,6 @@ def train_from_cts(ct_folder: Path, out: Path, *, steps: int = STEPS, seed: int 
         },
     }
     (out / DESCRIPTION_FILE).write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
-    return open_model(out, "diaphragm")
+    model = open_model(out, "diaphragm")
+    write_card(model)
+    return model

@@ -143,7 +143,7 @@ def _draw_traces(
             )
     for trace in traces:
         y, colour = np.interp(trace.z_mm, span_mm, (bottom, top)), SIDE_COLOURS[trace.side]
-        for at in np.flatnonzero(np.isfinite(trace.z_mm)):
+        for at in np.flatnonzero(np.isfinite(trace.z_mm)).tolist():
             if at and trace.found[at] and trace.found[at - 1]:
                 pen.line((x[at - 1], y[at - 1], x[at], y[at]), colour, 2)
             else:

@@ -44,6 +44,7 @@ ROUTES = {
     for route in [
         Route("region", "imaging", Role.CBCT, "isowatch.pipeline.region", body_contour_sources),
         Route("projection", "imaging", Role.PROJECTION, "isowatch.pipeline.projection"),
+        Route("diaphragm", "imaging", Role.PROJECTION, "isowatch.pipeline.diaphragm"),
         Route("compton", "pg", Role.COMPTON, "isowatch.pipeline.compton", context_of, True),
         Route("pgt", "pg", Role.PGT, "isowatch.pipeline.pgt", context_of, True),
         Route("object", "imaging", Role.UNREADABLE, "isowatch.pipeline.unreadable"),

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from isowatch.diaphragm.wording import headline as diaphragm_headline
 from isowatch.geometry.anatomy import Region
 
 Result = Mapping[str, Any]
@@ -28,6 +29,7 @@ _HEADLINES: dict[str, Callable[[Result], str]] = {
     "check": lambda result: f"{result['check']} check: {result['verdict'].replace('_', ' ')}",
     "fraction": lambda result: f"fraction: {result['verdict'].replace('_', ' ')}",
     "projection": _projection,
+    "diaphragm": diaphragm_headline,
     "compton": _compton,
     "pgt": _pgt,
 }

@@ -1,9 +1,11 @@
+import itertools
 import random
 from dataclasses import replace
 from datetime import datetime
 
 import numpy as np
 import pytest
+from pydicom import uid
 
 from isowatch.chart.objects import Source
 from isowatch.formats.inventory import find_objects, group_series
@@ -293,6 +295,122 @@ def test_real_plans_and_a_real_record_are_read(public_data, tmp_path):
     assert (plans["$TB QA2"].isocentres_mm, plans["TX4 OBI"].beams) == ((), ())
     assert (beam.treats, beam.machine, beam.at) == (False, "BR1", datetime(2019, 12, 27, 6, 38, 21))
     assert beam.couch.angles_deg == pytest.approx((0, 0, 0), abs=0.01)
-    assert (scan.isocentre_mm, scan.at.year) == ((0, 0, 0), 2020)
+    assert (scan.couch.position_mm[2], scan.at.year) == (pytest.approx(17.59, abs=0.01), 2020)
     assert not record.faults
     assert not record.registrations[0].fault
+
+
+@pytest.mark.parametrize(
+    ("name", "isocentre_mm"), [("truebeam_catphan", (0, 0, 0)), ("obi_isocube", None)]
+)
+def test_only_a_real_scan_on_its_frames_axis_has_an_isocentre(
+    public_data, tmp_path, name, isocentre_mm
+):
+    files = list(find_objects([public_data / "vendor" / name], tmp_path))
+
+    (scan,) = AssembledChart.of([Source(files)], clinic()).record.scans
+
+    assert scan.isocentre_mm == isocentre_mm
+
+
+@pytest.mark.parametrize("mu", [100.0, None])
+def test_one_beam_twice_does_not_make_up_for_the_other(chart, mu):
+    plan = chart.plan()
+    for minutes in (0, 5):
+        chart.record(chart.beams(plan, at(0, minutes), 1)[:1], mu=mu)
+    chart.record(chart.beams(plan, at(1), 2))
+
+    findings = chart.checked()[0].results["completeness"]["findings"]
+
+    assert {"too_many_mu", "not_continued"} <= set(findings)
+
+
+@pytest.mark.parametrize("number", [1, None])
+def test_the_rest_of_one_fraction_and_the_next_can_share_a_visit(chart, number):
+    plan = chart.plan()
+    chart.record(chart.beams(plan, at(0), number)[:1])
+    chart.record(chart.beams(plan, at(1), number)[1:], delivery="CONTINUATION")
+    chart.record(chart.beams(plan, at(1, 10), number and 2))
+
+    assert [checks.fraction.delivered_mu for checks in chart.checked()] == [200, 200]
+
+
+def test_records_with_only_a_day_keep_their_fractions_and_their_scan(chart):
+    plan = chart.plan()
+    chart.match(chart.scan(at(), plan), at(0, 3))
+    for number in (1, 2):
+        chart.record(chart.beams(plan, at(), number), at=at().replace(hour=0))
+
+    assert [(c.fraction.number, c.fraction.is_imaged) for c in chart.checked()] == [
+        (1, True),
+        (2, True),
+    ]
+
+
+@pytest.mark.parametrize("lacking", [["Time"], ["Time", "Date"]])
+def test_a_scan_without_a_time_takes_that_of_its_match(chart, lacking):
+    scan = chart.fraction(chart.plan(), 0, 1)
+    for stage, part in itertools.product(("Acquisition", "Series", "Content"), lacking):
+        delattr(scan, stage + part)
+
+    (checks,) = chart.checked()
+
+    assert checks.results["applied"]["verdict"] == "pass"
+
+
+def test_a_return_to_a_replaced_sibling_is_flagged(chart):
+    first = chart.plan()
+    second, third = (chart.plan(label, predecessor=first) for label in "BC")
+    for day, plan in enumerate([first, second, third, second]):
+        chart.fraction(plan, day, day + 1)
+
+    assert [bool(checks.fraction.replaced_by) for checks in chart.checked()] == [False] * 3 + [True]
+
+
+def test_a_revision_saved_while_the_patient_waits_is_no_adaptation(chart):
+    chart.plan("Lung")
+    revised = chart.plan("Lung:1", at=at(0, 6))
+    for day in range(2):
+        chart.fraction(revised, day, day + 1)
+
+    assert [checks.results["applied"]["verdict"] for checks in chart.checked()] == ["pass"] * 2
+
+
+def test_a_planning_ct_of_an_unknown_scanner_sets_nobody_up(chart):
+    chart.ct.Manufacturer = "Unheard of"
+    del chart.ct.ScanOptions
+    chart.record(chart.beams(chart.plan(), at(-20, 60), 1))
+
+    assert chart.last("completeness")["findings"] == ["not_imaged"]
+
+
+def test_a_registration_may_name_images_in_place_of_frames(chart):
+    for item in chart.match(chart.scan(at(), chart.plan()), at(0, 3)).RegistrationSequence:
+        del item.FrameOfReferenceUID
+
+    assert np.allclose(match_of(chart.checked()[0]), matrix_for())
+
+
+def test_a_record_that_names_no_plan_leaves_the_match_checked_and_the_plan_in_doubt(chart):
+    plan = chart.plan()
+    chart.match(chart.scan(at(), plan), at(0, 3))
+    chart.record(chart.beams(plan, at(0, 10), 1), plan_uid="")
+
+    (checks,) = chart.checked()
+
+    assert np.allclose(match_of(checks), matrix_for())
+    assert "names no plan" in checks.results["applied"]["reason"]
+
+
+@pytest.mark.parametrize(("image_type", "verdict"), [("PORTAL", "pass"), ("DRR", "flag")])
+def test_one_series_of_set_up_images_serves_each_of_its_days(chart, image_type, verdict):
+    plan = chart.plan()
+    for day in range(3):
+        image = chart.scan(at(day))
+        image.SOPClassUID, image.SeriesInstanceUID = uid.RTImageStorage, "1.2.3"
+        image.ImageType = ["DERIVED", "SECONDARY", image_type]
+        chart.record(chart.beams(plan, at(day, 10), day + 1))
+
+    assert [checks.results["completeness"]["verdict"] for checks in chart.checked()] == [
+        verdict
+    ] * 3

@@ -33,15 +33,46 @@ def test_the_couch_must_bring_the_target_to_the_isocentre(tmp_path, position, mo
 
 
 @pytest.mark.parametrize(
-    ("rotation_deg", "verdict"), [(358.0, "pass"), (0.0, "flag"), (2.0, "flag")]
+    ("dose_gy", "rotation_deg", "verdict"),
+    [(18, 358.0, "pass"), (18, 0.0, "flag"), (2, 0.0, "pass"), (2, 2.0, "flag")],
 )
-def test_the_matchs_rotation_must_be_applied(chart, rotation_deg, verdict):
-    plan = chart.plan()
+def test_the_matchs_rotation_must_be_applied_or_be_small(chart, dose_gy, rotation_deg, verdict):
+    plan = chart.plan(dose_per_fraction_gy=dose_gy)
     # About the axis that points down through a supine patient, so clockwise as seen from above.
     chart.match(chart.scan(at(), plan), at(0, 3), matrix_for(turn_deg=(0, 2, 0)))
     chart.record(chart.beams(plan, at(0, 10), 1, angles_deg=(359.999, 0.0, rotation_deg)))
 
-    assert chart.last("applied")["verdict"] == verdict
+    applied = chart.last("applied")
+
+    assert applied["verdict"] == verdict
+    assert ("The match's rotation of 2.0° was not applied." in applied["notes"]) == (
+        dose_gy == 2 and not rotation_deg
+    )
+
+
+@pytest.mark.parametrize("is_imaged", [True, False])
+def test_a_planned_couch_rotation_that_was_missed_is_flagged(chart, is_imaged):
+    plan = chart.plan()
+    plan.BeamSequence[1].ControlPointSequence[0].PatientSupportAngle = 45
+    if is_imaged:
+        del chart.fraction(plan, 0, 1).PatientSupportAngle
+    else:
+        chart.record(chart.beams(plan, at(), 1))
+
+    assert chart.last("applied", protocols=[{"name": "a", "imaging": "none"}])["findings"] == [
+        "couch_angle"
+    ]
+
+
+@pytest.mark.parametrize("heights_mm", [0.0, 200.0])
+def test_without_couch_values_an_isocentre_off_the_middle_is_not_called_a_correction(
+    chart, heights_mm
+):
+    scan = chart.scan(at(), chart.plan(), corner_mm=(-1.5, -1.5, heights_mm))
+    del scan.TableHeight
+    chart.match(scan, at(0, 3), matrix_for((40, 0, heights_mm)))
+
+    assert chart.last("shift")["verdict"] == "not_checked"
 
 
 def test_a_planned_couch_rotation_is_no_error(chart):

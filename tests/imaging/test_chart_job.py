@@ -7,8 +7,9 @@ from sqlalchemy import update
 from isowatch.formats.header import header_of
 from isowatch.pipeline import scan_comparison
 from isowatch_services.cli.main import main
+from isowatch_services.core.chart_inputs import load_chart
 from isowatch_services.core.node import open_existing_node
-from isowatch_services.core.tables import Course, Delivery, Fraction, Job, Result, now
+from isowatch_services.core.tables import Course, Delivery, Fraction, Result, now
 from isowatch_services.imaging import chart_job
 from tests.support.charts import checked, checked_offline, fractions, played, run_checks, saved
 from tests.support.nodes import document, receive, rows, run_analyses
@@ -132,7 +133,7 @@ def test_the_same_id_of_two_issuers_is_two_patients(node, chart):
     chart.fraction(chart.plan(), 0, 1)
     theirs = deepcopy(chart.objects)
     for dataset in theirs:
-        dataset.IssuerOfPatientID = "Elsewhere"
+        dataset.IssuerOfPatientID, dataset.PatientName = "Elsewhere", "Roe^Richard"
 
     assert len({fraction.chart_id for fraction in checked(node, chart.objects + theirs)}) == 2
 
@@ -149,18 +150,60 @@ def test_a_long_backlog_is_worked_off_in_slices(node, chart, monkeypatch):
 
 
 @only_sqlite
-def test_a_scan_that_keeps_killing_the_worker_is_shown_as_not_checked(node, chart, registrations):
-    chart.fraction(chart.plan(), 0, 1)
+def test_a_scan_that_keeps_killing_the_worker_is_shown_and_costs_no_other(node, chart, monkeypatch):
+    def die(*_):
+        monkeypatch.setattr(type(node.database), "write", None)  # nothing is written after this
+        raise SystemExit
+
+    plan = chart.plan()
+    chart.fraction(plan, 0, 1)
     receive(node, chart.objects)
     run_analyses(node)
-    with node.database.write() as db:
-        db.execute(update(Job).filter_by(task="chart").values(attempts=2))
+    for _ in range(2):
+        ((_, checks),) = (inputs := load_chart(node, 1)).chart.checks(inputs.context)
+        monkeypatch.setattr(scan_comparison, "measure_images", die)
+        with pytest.raises((SystemExit, TypeError)):
+            _ = checks.images[0].matched
+        monkeypatch.undo()
+    chart.fraction(plan, 1, 2)
 
-    run_checks(node)
+    first, second = checked(node, chart.objects)
 
-    (fraction,) = fractions(node)
-    assert "crashed the worker" in fraction.checks["alignment"]["reason"]
-    assert (fraction.checks["applied"]["verdict"], registrations) == ("pass", [])
+    assert "crashed the worker" in first.checks["alignment"]["reason"]
+    assert "crashed" not in second.checks["alignment"]["reason"]
+    assert first.checks["applied"]["verdict"] == "pass"
+
+
+@only_sqlite
+def test_a_plan_that_comes_last_changes_the_verdict(node, chart):
+    treated, imaged = chart.plan(), chart.plan("Other")
+    chart.match(chart.scan(at()), at(0, 3)).ContentDescription = imaged.SOPInstanceUID
+    chart.record(chart.beams(treated, at(0, 10), 1))
+
+    (before,) = checked(node, [dataset for dataset in chart.objects if dataset is not imaged])
+    (after,) = checked(node, [imaged])
+
+    assert (before.checks["applied"]["findings"], after.checks["applied"]["findings"]) == (
+        [],
+        ["other_plan"],
+    )
+
+
+@only_sqlite
+def test_a_scan_without_the_issuer_joins_the_patient_of_its_name(node, chart):
+    scan = chart.fraction(chart.plan(), 0, 1)
+    assert len(checked(node, [scan])) == 1
+    others = [dataset for dataset in chart.objects if dataset is not scan]
+    for dataset in others:
+        dataset.IssuerOfPatientID = "Here"
+
+    (fraction,) = checked(node, others)
+
+    assert (fraction.is_imaged, fraction.is_treated, fraction.checks["identity"]["findings"]) == (
+        True,
+        True,
+        [],
+    )
 
 
 @only_sqlite

@@ -34,6 +34,11 @@ def matrix_for(found_mm=(0, 0, 0), turn_deg=(0, 0, 0), isocentre_mm=ISOCENTRE_MM
     return rigid(np.subtract(isocentre_mm, found_mm), turn_deg, found_mm)
 
 
+class NothingToCompare(dict):
+    def get(self, _fingerprint):
+        return {"obstacle": "It has no anatomy."}
+
+
 class PaperChart:
     def __init__(self, folder, patient_id="P1", position="HFS"):
         self.folder, self.position, self.objects = folder, position, []
@@ -122,7 +127,7 @@ class PaperChart:
     def checked(self, sources=None, now=None, **config):
         """FractionChecks in the order of time, each with its `results` by check."""
         rules = clinic(**config)
-        context = Context(rules, Comparer({}, None, "It has no anatomy."), now)
+        context = Context(rules, Comparer(NothingToCompare(), None), now)
         found = [c for _, c in AssembledChart.of(sources or self.sources(), rules).checks(context)]
         for checks in found:
             object.__setattr__(checks, "results", {r.part: r.body for r in results_of(checks)})

@@ -1,12 +1,16 @@
 """What the node knows of a patient, as the chart checks take it."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any
 
 from sqlalchemy import func, select
+from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session, defer
 
 from isowatch.chart.objects import Source
+from isowatch.chart.people import issuers_of
 from isowatch.formats.header import Role
 from isowatch.pipeline.chart import AssembledChart
 from isowatch.pipeline.fraction_checks import Context
@@ -30,8 +34,9 @@ from isowatch_services.core.tables import (
     now,
 )
 
-# Of these, any one object tells what the chart needs, and there can be a thousand.
-_KNOWN_BY_ONE_OBJECT = (Role.PROJECTION, Role.PORTAL)
+_PLANAR = (Role.PROJECTION, Role.PORTAL)
+# More objects than a course has set-up images. They are one scan, and any one tells of it.
+_ONE_ROTATION = 300
 
 
 @dataclass(frozen=True)
@@ -43,12 +48,12 @@ class ChartInputs:
 
 def series_of(db: Session, chart: Chart) -> list[Series]:
     query = select(Series).filter_by(patient_key=chart.patient_key, withdrawn_at=None)
-    found = db.scalars(query.where(Series.role.not_in(NOT_IN_A_CHART)).order_by(Series.id))
-    return [series for series in found if series.header.issuer == chart.issuer]
+    found = db.scalars(query.where(Series.role.not_in(NOT_IN_A_CHART)).order_by(Series.id)).all()
+    issuers = issuers_of([series.header for series in found])
+    return [series for series, issuer in zip(found, issuers, strict=True) if issuer == chart.issuer]
 
 
-def load_chart(node: Node, chart_id: int, refusal: str = "") -> ChartInputs:
-    """With a `refusal`, no scan is registered that has not been already."""
+def load_chart(node: Node, chart_id: int) -> ChartInputs:
     settings = node.settings
     with node.database.read() as db:
         row = db.get_one(Chart, chart_id)
@@ -67,7 +72,7 @@ def load_chart(node: Node, chart_id: int, refusal: str = "") -> ChartInputs:
 
     context = Context(
         settings.clinic,
-        Comparer(_Measurements(node), model, refusal),
+        Comparer(_Measurements(node), model),
         now().astimezone(settings.time_zone).replace(tzinfo=None),
         owners,
         lambda machine: machine.casefold() in commissioned,
@@ -78,7 +83,10 @@ def load_chart(node: Node, chart_id: int, refusal: str = "") -> ChartInputs:
 
 def _sources(db: Session, node: Node, every_series: list[Series]) -> dict[Source, Series]:
     ids = [series.id for series in every_series]
-    briefly = [series.id for series in every_series if series.role in _KNOWN_BY_ONE_OBJECT]
+    planar = [series.id for series in every_series if series.role in _PLANAR]
+    sizes = select(StoredObject.series_id).where(StoredObject.series_id.in_(planar))
+    sizes = sizes.group_by(StoredObject.series_id).having(func.count() > _ONE_ROTATION)
+    briefly = db.scalars(sizes).all()
     files = files_by_series(db, node.store, StoredObject.series_id.in_(set(ids) - set(briefly)))
     firsts = select(func.min(StoredObject.id)).where(StoredObject.series_id.in_(briefly))
     files |= files_by_series(
@@ -106,11 +114,22 @@ class _Measurements:
         self._database = node.database
 
     def get(self, fingerprint: str, /) -> Any:
-        with self._database.read() as db:
+        with _passing(), self._database.read() as db:
             return db.scalar(select(Measurement.found).filter_by(fingerprint=fingerprint))
 
     def __setitem__(self, fingerprint: str, found: Any, /) -> None:
-        with self._database.write() as db:
+        with _passing(), self._database.write() as db:
             lock(db, "measurement", fingerprint)
-            if db.scalar(select(Measurement.id).filter_by(fingerprint=fingerprint)) is None:
-                db.add(Measurement(fingerprint=fingerprint, found=found))
+            row = db.scalar(select(Measurement).filter_by(fingerprint=fingerprint))
+            row = row or Measurement(fingerprint=fingerprint)
+            row.found = found
+            db.add(row)
+
+
+@contextmanager
+def _passing() -> Iterator[None]:
+    """The checks know no database, and would take its absence for their own failure."""
+    try:
+        yield
+    except SQLAlchemyError as error:
+        raise ConnectionError("The database does not answer.") from error

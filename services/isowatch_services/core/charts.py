@@ -40,4 +40,10 @@ def request_chart(db: Session, chart_id: int, due_at: datetime | None = None) ->
 def request_chart_of(db: Session, header: Header, due_at: datetime | None = None) -> None:
     if header.role not in NOT_IN_A_CHART:
         lock(db, "patient", header.patient_id)
-        request_chart(db, chart_of(db, header).id, due_at)
+        # An object without an issuer can belong to the chart of one.
+        chart = chart_of(db, header)
+        others = select(Chart.id).where(
+            Chart.patient_key == chart.patient_key, Chart.id != chart.id
+        )
+        for chart_id in (chart.id, *db.scalars(others.order_by(Chart.id))):
+            request_chart(db, chart_id, due_at)

@@ -2,16 +2,17 @@
 
 from datetime import date, datetime, time
 
-from sqlalchemy import select
+from sqlalchemy import delete, select
 
 from isowatch.errors import InputError
 from isowatch.formats.header import Header
 from isowatch.keys import key_of
+from isowatch.pipeline.scan_comparison import BEGUN
 from isowatch_services.core import audit
-from isowatch_services.core.charts import NOT_IN_A_CHART, chart_of, request_chart
+from isowatch_services.core.charts import NOT_IN_A_CHART, chart_of, request_chart_of
 from isowatch_services.core.database import lock
 from isowatch_services.core.node import Node
-from isowatch_services.core.tables import Fraction, Series
+from isowatch_services.core.tables import Fraction, Measurement, Series
 
 
 def check_again(node: Node, patient_id: str | None, since: date | None, actor: str) -> int:
@@ -31,11 +32,13 @@ def check_again(node: Node, patient_id: str | None, since: date | None, actor: s
         }
     if not patients:
         raise InputError("The node holds nothing for that patient and period.")
+    with node.database.write() as db:  # a scan that crashed the worker gets another try
+        db.execute(delete(Measurement).where(Measurement.found[BEGUN].as_integer() > 0))
     for header in patients.values():
         with node.database.write() as db:
             lock(db, "patient", header.patient_id)
             chart = chart_of(db, header)
-            request_chart(db, chart.id)
+            request_chart_of(db, header)
             fractions = select(Fraction).filter_by(chart_id=chart.id)
             for fraction in db.scalars(fractions.where(Fraction.day >= (since or date.min))):
                 fraction.details = fraction.details | {"basis": None}

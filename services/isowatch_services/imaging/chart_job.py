@@ -27,7 +27,6 @@ from isowatch_services.imaging.known_fractions import Known, known_fractions, pa
 
 WORK_SLICE_S = 20  # then the other patients' jobs get a turn
 _LOOK_AGAIN_S = 30
-_CRASHED = "Comparing the images crashed the worker, or ran past its time limit."
 _GONE = "These objects are now part of another fraction, or of another patient's."
 
 log = logging.getLogger(__name__)
@@ -43,9 +42,7 @@ def check_chart(node: Node, lease: jobs.Lease) -> None:
         with node.database.write() as db:
             jobs.finish(db, lease, jobs.after(_LOOK_AGAIN_S))
         return
-    # The last try leaves the images alone, so that the fractions show, with the reason.
-    is_last_try = lease.attempt >= max(2, node.settings.work.attempts)
-    inputs = load_chart(node, chart.id, _CRASHED if is_last_try else "")
+    inputs = load_chart(node, chart.id)
     updates = list(_updates(node, inputs, known))
     kept = {update.known for update in updates}
     gone = {

@@ -8,6 +8,7 @@ from isowatch.chart.clinic import Clinic
 from isowatch.chart.counting import count_fractions
 from isowatch.chart.fraction import Course, Fraction, Session
 from isowatch.chart.lineage import Lineage
+from isowatch.chart.missing_times import fill_in_times
 from isowatch.chart.objects import Beam, PatientRecord, Scan
 from isowatch.chart.visits import VISIT_GAP, VisitReader, split_visits
 from isowatch.keys import key_of
@@ -19,6 +20,7 @@ _SAME_BEAM_WITHIN = timedelta(seconds=60)
 def assemble(record: PatientRecord, clinic: Clinic) -> list[Course]:
     """Fractions whose plan is unknown make up a course without plans."""
     lineage = Lineage(record.plans)
+    fill_in_times(record)
     beams = _distinct([_with_plan(beam, record, lineage) for beam in record.beams])
     for scan in [scan for scan in record.scans if _is_only_a_reference(scan, record, beams)]:
         record.scans.remove(scan)
@@ -65,7 +67,8 @@ def _is_same(first: Beam, second: Beam) -> bool:
     def identity(beam: Beam) -> tuple[object, ...]:
         return beam.plan_uid or beam.plan_label, beam.number or beam.name, beam.delivery
 
-    if identity(first) != identity(second):
+    numbers = {first.fraction_number, second.fraction_number} - {None}
+    if identity(first) != identity(second) or len(numbers) > 1:
         return False
     if first.at is None or second.at is None:
         return first == second
@@ -77,10 +80,12 @@ def _is_same(first: Beam, second: Beam) -> bool:
 
 def _is_only_a_reference(scan: Scan, record: PatientRecord, beams: list[Beam]) -> bool:
     """A planning CT from an unknown scanner looks like a CBCT, until a plan is made on it."""
-    is_reference = any(record.reference_of(plan) is scan for plan in record.plans.values())
-    if not is_reference or scan.plan_uid or not scan.at:
-        return is_reference and not scan.plan_uid
-    return not any(beam.at and timedelta(0) <= beam.at - scan.at <= VISIT_GAP for beam in beams)
+    plans = [plan for plan in record.plans.values() if record.reference_of(plan) is scan]
+    if not plans or scan.plan_uid:
+        return False
+    may_be_adapted_on = scan.couch or any(plan.predecessor_uids for plan in plans)
+    waits = (beam.at - scan.at for beam in beams if beam.at and scan.at)
+    return not (may_be_adapted_on and any(timedelta(0) <= wait <= VISIT_GAP for wait in waits))
 
 
 def _add(session: Session, fractions: list[Fraction]) -> None:

@@ -3,12 +3,12 @@
 from collections.abc import Iterator, Sequence
 from datetime import datetime, timedelta
 
+from isowatch.chart.delivered import tallies
 from isowatch.chart.fraction import Fraction, Purpose, Session
 from isowatch.checks.protocol import Imaging, Protocol
 from isowatch.checks.verdict import Judgement, Verdict, flag, not_checked, worst
 
 MATCH_COMES_WITHIN = timedelta(minutes=30)
-_OVERDOSE_SHARE = 1.05
 _WEEK, _FRACTIONS_A_WEEK = timedelta(days=7), 5
 
 
@@ -85,20 +85,15 @@ def _count(fraction: Fraction) -> Iterator[Judgement]:
 
 
 def _meterset(fraction: Fraction, has_later: bool) -> Iterator[Judgement]:
-    delivered_mu, planned_mu = fraction.delivered_mu, fraction.plan and fraction.plan.mu
-    share = (
-        f"{delivered_mu:.0f} of {planned_mu:.0f} MU"
-        if delivered_mu is not None and planned_mu
-        else ""
-    )
-    if delivered_mu and planned_mu and delivered_mu > _OVERDOSE_SHARE * planned_mu:
-        yield flag("too_many_mu", f"The records show {share}.")
-    elif fraction.is_cut_short:
-        cause = f"The records show {share}" if share else "The last beam was interrupted"
-        if has_later:
-            yield flag("not_continued", f"{cause}, and the course went on without the rest.")
-        else:
-            yield not_checked(f"{cause}, and the rest has not come.")
+    found = list(tallies(fraction.plan, fraction.beams))
+    if over := ", and ".join(str(tally) for tally in found if tally.is_over):
+        yield flag("too_many_mu", f"The records show {over}.")
+    if (short := ", and ".join(str(tally) for tally in found if tally.is_short)) and has_later:
+        yield flag(
+            "not_continued", f"The records show {short}; the course went on without the rest."
+        )
+    elif short:
+        yield not_checked(f"The records show {short}; the rest has not come.")
 
 
 def _slices(fraction: Fraction) -> Iterator[Judgement]:

@@ -1,66 +1,17 @@
-"""What a fraction's couch values and plans say: the `applied` check, and the day's correction."""
+"""The half of `applied` that asks where the couch stood at each beam."""
 
 from collections.abc import Iterator
 from dataclasses import replace
 
 import numpy as np
 
-from isowatch.chart.fraction import Fraction, Session, Setup
-from isowatch.chart.objects import Beam, PatientRecord, Plan, Scan
+from isowatch.chart.fraction import Setup
+from isowatch.chart.objects import Beam, Plan, Scan
 from isowatch.checks.applied import BeamCouch, judge_couch
 from isowatch.checks.protocol import Protocol
-from isowatch.checks.shift import Correction
-from isowatch.checks.verdict import Judgement, Verdict, flag, not_checked, worst
+from isowatch.checks.verdict import Judgement, Verdict, not_checked, worst
 from isowatch.geometry.couch import Couch, couch_axes, moved
 from isowatch.geometry.rigid import Matrix, as_vector, carry, invert, rotation_deg
-
-_CENTRED_WITHIN_MM = 0.6
-_CENTRING_MOVE_MM = 30  # a machine centres the couch only where its panel would hit it
-
-
-def judge_plans(fraction: Fraction, record: PatientRecord) -> Iterator[Judgement]:
-    """A flag for each way in which the plan treated was not the one to treat."""
-    if fraction.replaced_by and fraction.beams:
-        yield flag(
-            "superseded_plan",
-            f"Plan {fraction.plan_label} was treated, where {fraction.replaced_by.label} is"
-            " the current one.",
-        )
-    for session in fraction.sessions:
-        for setup in session.setups if session.beams else ():
-            imaged = _other_plan_imaged(setup, session, fraction, record)
-            if imaged is not None:
-                yield flag(
-                    "other_plan",
-                    f"The patient was imaged for {imaged} and treated with"
-                    f" {fraction.plan_label or 'another'}.",
-                )
-
-
-def _other_plan_imaged(
-    setup: Setup, session: Session, fraction: Fraction, record: PatientRecord
-) -> str | None:
-    registration, treated = setup.match.registration, session.plan
-    imaged_uid = setup.scan.plan_uid
-    if not imaged_uid and registration and registration.plan_uid in record.plans:
-        imaged_uid = registration.plan_uid
-    imaged = record.plans.get(imaged_uid)
-    if registration and treated and setup.match.matrix is None and not registration.fault:
-        on_its_frame = (
-            p for p in record.plans.values() if record.frame_of(p) in registration.frame_uids
-        )
-        if other := next(on_its_frame, None):
-            return f"the planning CT of plan {other.label}"
-    if not (imaged_uid and session.plan_uid) or imaged_uid == session.plan_uid:
-        return None
-    if imaged is None:
-        return "a plan that has not come"
-    if imaged in (*session.visit_plans, fraction.adapted_from):
-        return None
-    only_images = (
-        not imaged.beams and treated and set(imaged.isocentres_mm) <= set(treated.isocentres_mm)
-    )
-    return None if only_images else f"plan {imaged.label}"
 
 
 def judge_applied(
@@ -89,7 +40,7 @@ def judge_applied(
                 else []
             )
             by_match = by_scan.with_notes(notes)
-    judgements = [by_match] if by_match else list(_judge_among_beams(with_couch, plan, protocol))
+    judgements = [by_match] if by_match else list(judge_among_beams(with_couch, plan, protocol))
     if by_match is None:
         lacking = (
             "The scan has no usable match"
@@ -97,7 +48,7 @@ def judge_applied(
             else "The scan has no couch values"
             if setup.scan.couch is None
             else "The scan's isocentre or the patient's position is unknown"
-            if setup.scan.isocentre_mm is None or _axes(setup.scan, plan) is None
+            if setup.scan.isocentre_mm is None or axes_of(setup.scan, plan) is None
             else "A beam's isocentre is unknown"
         )
         judgements.append(not_checked(f"{lacking}: {state}, couch not verified."))
@@ -109,33 +60,33 @@ def judge_applied(
 def _judge_against(
     scan: Scan, matrix: Matrix | None, beams: list[Beam], plan: Plan, protocol: Protocol, by: str
 ) -> Judgement | None:
-    axes = _axes(scan, plan)
+    axes = axes_of(scan, plan)
     if matrix is None or axes is None or scan.couch is None or scan.isocentre_mm is None:
         return None
-    couches = []
+    couches, turn_deg = [], axes @ rotation_deg(matrix)
     for beam in beams:
-        isocentre_mm, planned = plan.isocentre_of(beam), plan.planned(beam)
+        isocentre_mm = plan.isocentre_of(beam)
         if isocentre_mm is None or beam.couch is None:
             return None
         move_mm = scan.isocentre_mm - carry(invert(matrix), isocentre_mm)
         expected = moved(scan.couch, axes, move_mm, rotation_deg(matrix))
-        pitch, roll, rotation = expected.angles_deg
-        if planned is None and not any(b.couch_rotation_deg % 360 for b in plan.beams):
-            planned = next(iter(plan.beams), None)  # all are coplanar, so any will do
-        rotation = (
-            None if planned is None or rotation is None else rotation + planned.couch_rotation_deg
-        )
+        expected = _with_rotation(expected, plan.couch_rotation_of(beam), float(turn_deg[2]))
         couches.append(
-            BeamCouch(
-                beam.words,
-                _upright(beam.couch, scan.couch),
-                replace(expected, angles_deg=(pitch, roll, rotation)),
-            )
+            BeamCouch(beam.words, upright(beam.couch, scan.couch), expected, as_vector(turn_deg))
         )
     return judge_couch(couches, protocol, by)
 
 
-def _upright(at_beam: Couch, at_scan: Couch) -> Couch:
+def _with_rotation(matched: Couch, planned_deg: float | None, turn_deg: float) -> Couch:
+    """A scan that does not give its couch's rotation was taken at zero, like nearly all."""
+    pitch, roll, rotation = matched.angles_deg
+    rotation = turn_deg if rotation is None else rotation
+    return replace(
+        matched, angles_deg=(pitch, roll, None if planned_deg is None else rotation + planned_deg)
+    )
+
+
+def upright(at_beam: Couch, at_scan: Couch) -> Couch:
     """Some scanners give their Table Height the record's sign, and not the standard's."""
     lateral_mm, longitudinal_mm, vertical_mm = at_beam.position_mm
     scan_mm = at_scan.position_mm[2]
@@ -145,14 +96,21 @@ def _upright(at_beam: Couch, at_scan: Couch) -> Couch:
     return replace(at_beam, position_mm=(lateral_mm, longitudinal_mm, vertical_mm))
 
 
-def _judge_among_beams(beams: list[Beam], plan: Plan, protocol: Protocol) -> Iterator[Judgement]:
+def judge_among_beams(beams: list[Beam], plan: Plan, protocol: Protocol) -> Iterator[Judgement]:
     """Whatever the match said, beams of one isocentre share one couch position."""
     first: dict[object, Beam] = {}
     for beam in beams:
         isocentre_mm = plan.isocentre_of(beam)
         leader = first.setdefault(isocentre_mm, beam)
         if isocentre_mm and leader is not beam and beam.couch and leader.couch:
-            couch = BeamCouch(beam.words, beam.couch, Couch(leader.couch.position_mm))
+            own_deg, its_deg = plan.couch_rotation_of(beam), plan.couch_rotation_of(leader)
+            turn_deg = None if own_deg is None or its_deg is None else own_deg - its_deg
+            expected = (
+                _with_rotation(leader.couch, turn_deg, 0.0)
+                if leader.couch.angles_deg[2] is not None
+                else leader.couch
+            )
+            couch = BeamCouch(beam.words, beam.couch, expected)
             yield replace(judge_couch([couch], protocol, leader.words), notes=())
 
 
@@ -162,70 +120,14 @@ def implied_match(setup: Setup, plan: Plan) -> Matrix | None:
     beam = next((beam for beam in setup.beams if beam.couch), None)
     if not (scan and scan.couch and scan.isocentre_mm and beam and beam.couch):
         return None
-    axes, isocentre_mm = _axes(scan, plan), plan.isocentre_of(beam)
+    axes, isocentre_mm = axes_of(scan, plan), plan.isocentre_of(beam)
     if axes is None or isocentre_mm is None:
         return None
-    travel_mm = np.subtract(_upright(beam.couch, scan.couch).position_mm, scan.couch.position_mm)
+    travel_mm = np.subtract(upright(beam.couch, scan.couch).position_mm, scan.couch.position_mm)
     matrix = np.eye(4)
     matrix[:3, 3] = isocentre_mm - (scan.isocentre_mm - axes.T @ travel_mm)
     return matrix
 
 
-def correction_of(setup: Setup, session: Session) -> Correction | str:
-    """The correction, or why it is unknown."""
-    scan, plan, matrix = setup.scan, session.plan, setup.match.matrix
-    if plan is None or matrix is None or setup.isocentre_mm is None:
-        return "There is no match to a plan, so the correction is unknown."
-    axes = _axes(scan, plan)
-    set_up_at_mm = scan.laser_isocentre_mm or scan.isocentre_mm
-    beam = next((beam for beam in setup.beams if beam.couch), None)
-    if set_up_at_mm:
-        move_mm = set_up_at_mm - carry(invert(matrix), setup.isocentre_mm)
-    elif scan.couch and beam and beam.couch and axes is not None:
-        treated = _upright(beam.couch, scan.couch)
-        move_mm = axes.T @ np.subtract(treated.position_mm, scan.couch.position_mm)
-    else:
-        return (
-            "Neither the scan's isocentre nor its couch position is known, so the"
-            " correction is unknown."
-        )
-
-    # The patient may have been imaged at the skin marks, or at another of the day's isocentres.
-    others = [
-        p for p in (plan, *session.visit_plans) if p.structure_set_uid == plan.structure_set_uid
-    ]
-    planned_mm = [
-        np.subtract(point_mm, setup.isocentre_mm) for p in others for point_mm in p.isocentres_mm
-    ]
-    if plan.setup_move_mm and axes is not None:
-        planned_mm.append(axes.T @ plan.setup_move_mm)
-    move_mm = min(
-        (move_mm - planned for planned in planned_mm), key=lambda mm: float(np.linalg.norm(mm))
-    )
-    if scan.couch and axes is not None and not scan.laser_isocentre_mm:
-        move_mm = _without_centring(move_mm, scan.couch, plan, axes)
-    return Correction(as_vector(move_mm), as_vector(rotation_deg(matrix)))
-
-
-def travel_to_plan_mm(setup: Setup) -> float | None:
-    """What to add to a height above the scan's isocentre, to have it above the plan's."""
-    scan, matrix = setup.scan, setup.match.matrix
-    if matrix is None or scan.isocentre_mm is None or setup.isocentre_mm is None:
-        return None
-    return float(scan.isocentre_mm[2] - carry(invert(matrix), setup.isocentre_mm)[2])
-
-
-def _without_centring(move_mm: Matrix, couch: Couch, plan: Plan, axes: Matrix) -> Matrix:
-    lateral_mm = float(axes[0] @ move_mm)
-    if abs(couch.position_mm[0]) > _CENTRED_WITHIN_MM or abs(lateral_mm) < _CENTRING_MOVE_MM:
-        return move_mm
-    planned_mm = next(
-        (b.couch_lateral_mm for b in plan.beams if b.couch_lateral_mm is not None), None
-    )
-    if planned_mm is None:
-        return np.where(axes[0] == 0, move_mm, np.nan)
-    return np.asarray(move_mm - axes[0] * planned_mm)
-
-
-def _axes(scan: Scan, plan: Plan) -> Matrix | None:
+def axes_of(scan: Scan, plan: Plan) -> Matrix | None:
     return couch_axes(scan.patient_position or plan.patient_position)

@@ -12,6 +12,7 @@ def count_fractions(fractions: list[Fraction], record: PatientRecord, lineage: L
     """Set each one's number, how many are planned, and whether its plan was the one to use."""
     scheduled: Plan | None = None  # the latest that was treated and is no day's adaptation
     adaptations: dict[Plan, Plan] = {}  # to the plan that each was adapted from
+    replaced: set[Plan | None] = set()
     planned: int | None = None
     count = 0
     offsets: dict[str, int] = {}  # fractions before a plan whose records count from 1 again
@@ -28,10 +29,11 @@ def count_fractions(fractions: list[Fraction], record: PatientRecord, lineage: L
         elif plan in adaptations and plan is not scheduled:
             fraction.replaced_by = scheduled  # it was made for another day's anatomy
             plan = scheduled
-        if plan and scheduled and _is_older(plan, scheduled, lineage):
+        if plan and scheduled and (plan in replaced or _is_older(plan, scheduled, lineage)):
             fraction.replaced_by = scheduled
         elif plan and plan is not scheduled and fraction.beams:
             planned = _planned_after(plan, planned, count, recorded)
+            replaced.add(scheduled)
             scheduled = plan
         fraction.planned_fractions = planned or (plan.fractions if plan else None)
         if fraction.beams:
@@ -50,7 +52,9 @@ def _adapted_from(fraction: Fraction, record: PatientRecord, lineage: Lineage) -
     frames = {scan.frame_uid for scan in fraction.scans}
     parent = record.plans[parents[0]]
     own_frame = record.frame_of(plan) in frames and record.frame_of(plan) != record.frame_of(parent)
-    made_in_visit = plan.at and at and timedelta(0) < plan.at - at < VISIT_GAP
+    # A revision that is saved while the patient waits keeps its structures, and stays in use.
+    is_redrawn = plan.structure_set_uid != parent.structure_set_uid
+    made_in_visit = is_redrawn and plan.at and at and timedelta(0) < plan.at - at < VISIT_GAP
     return (
         parent
         if record.reference_of(plan) in fraction.scans or own_frame or made_in_visit

@@ -8,11 +8,10 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import NDArray
 
+from isowatch.chart.delivered import tallies, total_mu
 from isowatch.chart.objects import Attachment, Beam, Origin, Plan, Registration, Scan
 from isowatch.formats.header import Role
 from isowatch.geometry.volume import Vector
-
-FULL_SHARE = 0.98  # of the planned MU; a machine stops a little short
 
 
 class Purpose(StrEnum):
@@ -49,6 +48,7 @@ class Session:
 
     plan: Plan | None
     plan_uid: str
+    is_plan_assumed: bool = False  # its record names none, so it is the one that was imaged
     beams: list[Beam] = field(default_factory=list)  # those that treat
     setups: list[Setup] = field(default_factory=list)
     abandoned: list[Setup] = field(default_factory=list)  # matched, then scanned and matched again
@@ -130,14 +130,11 @@ class Fraction:
 
     @property
     def delivered_mu(self) -> float | None:
-        known = [beam.mu for beam in self.beams if beam.mu is not None]
-        return sum(known) if known and len(known) == len(self.beams) else None
+        return total_mu(self.beams)
 
     @property
     def is_cut_short(self) -> bool:
-        if self.plan and self.plan.mu and self.delivered_mu is not None:
-            return self.delivered_mu < FULL_SHARE * self.plan.mu
-        return bool(self.beams) and self.beams[-1].termination in ("OPERATOR", "MACHINE")
+        return any(tally.is_short for tally in tallies(self.plan, self.beams))
 
     def origins(self) -> Iterator[Origin]:
         """The day's own objects: not the plan and what that was made on."""

@@ -88,6 +88,11 @@ class Plan:
         named = [b for b in self.beams if b.name and b.name.casefold() == beam.name.casefold()]
         return named[0] if len(named) == 1 else None
 
+    def couch_rotation_of(self, beam: "Beam") -> float | None:
+        planned = self.planned(beam)
+        angles_deg = {b.couch_rotation_deg % 360 for b in ([planned] if planned else self.beams)}
+        return angles_deg.pop() if len(angles_deg) == 1 else None
+
     def isocentre_of(self, beam: "Beam") -> Vector | None:
         if (planned := self.planned(beam)) and planned.isocentre_mm:
             return planned.isocentre_mm

@@ -2,12 +2,13 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from itertools import combinations
 
 from isowatch.chart.fraction import Fraction
 from isowatch.chart.objects import Origin, PatientRecord
 from isowatch.checks.verdict import Judgement, flag
+from isowatch.formats.header import Header
 
 Token = tuple[str, str]  # a kind of object, and the UID of it or of its frame
 
@@ -31,6 +32,16 @@ def judge_people(origins: Iterable[Origin]) -> Iterator[Judgement]:
                 yield flag(
                     finding, f"The {first_kind} and the {second_kind} give different {words}."
                 )
+
+
+def issuers_of(headers: Sequence[Header]) -> list[str]:
+    """For series of one ID. Machines often leave the issuer out; the same name then supplies it."""
+    named = {(header.issuer, header.patient_name) for header in headers if header.issuer}
+    issuers = []
+    for header in headers:
+        fitting = {issuer for issuer, name in named if is_same_name(name, header.patient_name)}
+        issuers.append(fitting.pop() if not header.issuer and len(fitting) == 1 else header.issuer)
+    return issuers
 
 
 def is_same_name(first: str, second: str) -> bool:
@@ -98,4 +109,6 @@ def lacking_tokens(fraction: Fraction, record: PatientRecord) -> set[Token]:
 
 def judge_strangers(lacking: set[Token], held_by_others: Collection[Token]) -> Iterator[Judgement]:
     for kind in sorted({token[0].split()[0] for token in lacking.intersection(held_by_others)}):
-        yield flag("patient_id", f"This fraction's {kind} was sent under another patient ID.")
+        yield flag(
+            "patient_id", f"This fraction's {kind} was sent under another patient ID or issuer."
+        )

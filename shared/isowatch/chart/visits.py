@@ -22,7 +22,7 @@ VISIT_GAP = timedelta(hours=2)
 
 
 def split_visits(events: Sequence[Event]) -> list[list[Event]]:
-    """What has no time stays with the rest of its own series only."""
+    """What has no time stays with its own series, unless it all goes with one scan."""
     visits: list[list[Event]] = []
     last_at = datetime.min
     for at, event in sorted(((e.at, e) for e in events if e.at), key=lambda pair: pair[0]):
@@ -30,11 +30,14 @@ def split_visits(events: Sequence[Event]) -> list[list[Event]]:
             visits.append([])
         visits[-1].append(event)
         last_at = at
-    undated: dict[object, list[Event]] = {}
-    for event in events:
-        if event.at is None:
-            undated.setdefault(event.origin and event.origin.source, []).append(event)
-    return visits + list(undated.values())
+    undated = [event for event in events if event.at is None]
+    is_one_visit = len(_only(Scan, undated)) == 1
+    by_series: dict[object, list[Event]] = {}
+    for event in undated:
+        by_series.setdefault(is_one_visit or (event.origin and event.origin.source), []).append(
+            event
+        )
+    return visits + list(by_series.values())
 
 
 class VisitReader:
@@ -45,6 +48,11 @@ class VisitReader:
     def sessions(self, visit: list[Event]) -> list[Session]:
         scans, beams = _only(Scan, visit), _only(Beam, visit)
         sessions = self._treated([beam for beam in beams if beam.treats])
+        imaged = set(filter(None, map(self._plan_imaged, scans))) if sessions else set()
+        for session in sessions:
+            if not (session.plan_uid or session.beams[0].plan_label) and len(imaged) == 1:
+                (session.plan_uid,), session.is_plan_assumed = imaged, True
+                session.plan = self._record.plans.get(session.plan_uid)
         plans = tuple(session.plan for session in sessions if session.plan)
         for session in sessions:
             session.visit_plans = plans
@@ -75,10 +83,14 @@ class VisitReader:
         return Session(self._record.plans.get(plan_uid), plan_uid)
 
     def _treated(self, beams: list[Beam]) -> list[Session]:
-        latest: dict[tuple[str, str], Session] = {}
+        latest: dict[tuple[str, str, int | None], Session] = {}
         sessions = []
         for beam in beams:
-            plan = beam.plan_uid, "" if beam.plan_uid else beam.plan_label.casefold()
+            plan = (
+                beam.plan_uid,
+                "" if beam.plan_uid else beam.plan_label.casefold(),
+                beam.fraction_number,
+            )
             if plan not in latest or _starts_again(latest[plan].beams, beam):
                 latest[plan] = self._new_session(beam.plan_uid)
                 sessions.append(latest[plan])
@@ -104,7 +116,7 @@ class VisitReader:
         before = [
             scan
             for scan in scans
-            if scan.at and beam.at and scan.at <= beam.at
+            if not (scan.at and beam.at) or scan.at <= beam.at
             if not self._clinic.are_different_machines(scan.machine, beam.machine)
         ]
         others = {other.plan_uid for other in sessions} - {session.plan_uid}
@@ -210,11 +222,10 @@ def _only(kind: type[Kind], visit: list[Event]) -> list[Kind]:
 
 
 def _starts_again(given: list[Beam], beam: Beam) -> bool:
-    """The same beam under another fraction number."""
-    return beam.delivery != "CONTINUATION" and any(
-        (other.number, other.name) == (beam.number, beam.name)
-        and other.fraction_number != beam.fraction_number
-        for other in given
+    """Without fraction numbers: the day's own fraction, after the rest of an interrupted one."""
+    is_rest = given[0].delivery == "CONTINUATION" and beam.fraction_number is None
+    return (
+        is_rest and beam.delivery == "TREATMENT" and (beam.number or 0) <= (given[-1].number or 0)
     )
 
 

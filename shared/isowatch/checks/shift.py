@@ -20,6 +20,7 @@ class Correction:
 
     move_mm: Vector  # NaN along an axis that the couch's centring hides
     turn_deg: Vector
+    is_certain: bool = True  # without couch values, centring cannot be told from a correction
 
 
 def judge_shift(today: Correction, earlier: Sequence[Correction], protocol: Protocol) -> Judgement:
@@ -60,7 +61,13 @@ def judge_shift(today: Correction, earlier: Sequence[Correction], protocol: Prot
     verdict = Verdict.FLAG if found else Verdict.PASS
     reason = " ".join(sentence for _, sentence in found.values())
     reason = reason or f"The correction was at most {size_mm:.1f} mm and {turn_deg:.1f}°."
-    if not found and np.isnan(today.move_mm).any():
+    if found and not today.is_certain and "rotation" not in found:
+        verdict, found = Verdict.NOT_CHECKED, {}
+        reason = (
+            f"The isocentre lay {size_mm:.1f} mm from the machine's. Without couch values, a"
+            " correction cannot be told from centring or a planned move."
+        )
+    elif not found and np.isnan(today.move_mm).any():
         verdict = Verdict.NOT_CHECKED
         reason = (
             "The couch was centred for the scan, which hides the lateral correction. Otherwise,"

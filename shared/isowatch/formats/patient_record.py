@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from datetime import datetime, timedelta
 from functools import lru_cache
-from itertools import chain
+from itertools import chain, pairwise
 from zoneinfo import ZoneInfo
 
 from pydicom import Dataset, uid
@@ -47,6 +47,7 @@ _READ_OBJECT_BY_OBJECT = (
     Role.RAW_DATA,
 )
 _SAME_ACQUISITION = timedelta(seconds=20)
+_SAME_SITTING = timedelta(minutes=2)
 _RECONSTRUCTION_TIME = timedelta(minutes=10)
 _PHASE_WORDS = re.compile(r"\d\s*%|phase\W*\d|\b4d|average|\bave?g?\b|\bmip\b", re.I)
 
@@ -62,6 +63,7 @@ def read_patient_record(sources: Iterable[Source], clinic: Clinic) -> PatientRec
             for value in _read(file, clinic.time_zone):
                 assert value.origin is not None
                 _enter(record, replace(value, origin=replace(value.origin, source=source)), clinic)
+    record.registrations = [_with_frames(item, record) for item in record.registrations]
     record.scans = [_with_isocentres(scan, record) for scan in _acquisitions(record.scans)]
     return record
 
@@ -85,6 +87,8 @@ def _enter(record: PatientRecord, value: Value, clinic: Clinic) -> None:
             record.beams.append(value)
         case Attachment() if header.role in (Role.PLAN, Role.STRUCTURE_SET, Role.PLANNING_CT):
             record.faults[header.sop_uid] = value.fault
+        case Attachment() if header.role in (Role.PROJECTION, Role.PORTAL):
+            record.attachments += _sittings(value)
         case Attachment():
             record.attachments.append(value)
 
@@ -156,6 +160,8 @@ def _registration(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Iterator[
 
 def _attachment(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Iterator[Attachment]:
     header = origin.file.header
+    if "DRR" in text(dataset, "ImageType"):  # computed from the planning CT, so no one was imaged
+        return
     yield Attachment(
         origin,
         read.on_clinic_clock(header.acquired_at, dataset, zone),
@@ -173,6 +179,46 @@ _READERS: dict[Role, Reader] = {
     **dict.fromkeys((Role.CBCT, Role.PLANNING_CT), lambda *given: [read_scan(*given)]),
     **dict.fromkeys((Role.PROJECTION, Role.PORTAL, Role.COMPTON, Role.PGT), _attachment),
 }
+
+
+def _sittings(first: Attachment) -> list[Attachment]:
+    """One series can hold the set-up images of a whole course."""
+    own, files = first.origin.file.header, first.origin.source.files
+    dated = sorted(
+        ((f.header.acquired_at, f) for f in files if f.header.acquired_at), key=lambda pair: pair[0]
+    )
+    if not (first.at and own.acquired_at):
+        return [first]
+    pauses = [dated[0], *(b for a, b in pairwise(dated) if b[0] - a[0] > _SAME_SITTING)]
+    return [
+        replace(
+            first,
+            origin=replace(first.origin, file=file),
+            at=at + (first.at - own.acquired_at),
+            plan_uid=file.header.plan_uid or first.plan_uid,
+        )
+        for at, file in pauses
+    ]
+
+
+def _with_frames(registration: Registration, record: PatientRecord) -> Registration:
+    """An item may name its images and not their frame."""
+    if all(frame.frame_uid for frame in registration.frames):
+        return registration
+    frame_uids = {
+        file.header.sop_uid: scan.frame_uid
+        for scan in (*record.scans, *record.planning_cts)
+        for file in scan.origin.source.files
+    }
+    frames = tuple(
+        replace(
+            f,
+            frame_uid=f.frame_uid or max((frame_uids.get(i, "") for i in f.image_uids), default=""),
+        )
+        for f in registration.frames
+    )
+    named = {*registration.frame_uids, *(frame.frame_uid for frame in frames)} - {""}
+    return replace(registration, frames=frames, frame_uids=tuple(sorted(named)))
 
 
 def _acquisitions(series: list[Scan]) -> list[Scan]:
@@ -215,6 +261,9 @@ def _with_isocentres(scan: Scan, record: PatientRecord) -> Scan:
                 laser_isocentre_mm=structures.laser_isocentre_mm,
             )
     # A planning CT's grid can be centred on its frame's origin too, and that is no isocentre.
-    if any(ct.frame_uid == scan.frame_uid for ct in record.planning_cts):
+    planning_frames = {ct.frame_uid for ct in record.planning_cts}
+    planning_frames |= {record.frame_of(p) for p in record.plans.values() if not p.predecessor_uids}
+    heights_mm = [f.header.position_mm or 0.0 for source in scan.sources for f in source.files]
+    if scan.frame_uid in planning_frames or not min(heights_mm) <= 0 <= max(heights_mm):
         return replace(scan, isocentre_mm=None)
     return scan

@@ -31,6 +31,7 @@ def read_plan(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Plan:
         _planned_beam(beam, in_group)
         for beam in every_beam
         if text(beam, "TreatmentDeliveryType").upper() in ("", "TREATMENT")
+        if not in_group or read.whole_number(beam, "BeamNumber") in in_group
     )
     # A plan of setup beams alone has an isocentre too.
     placed = beams or [_planned_beam(beam, in_group) for beam in every_beam]

@@ -7,7 +7,7 @@ from pydicom import Dataset
 
 from isowatch.formats.dicom import text
 
-_UID = re.compile(r"\d+(\.\d+){3,}")
+_UID = re.compile(r"\d+(\.\d+){2,}")
 # A plan that this one replaces. A verified or concurrent plan has a course of its own.
 _REPLACED = ("PREDECESSOR", "ADAPTED_FROM")
 _PLAN_CLASS_ENDINGS = (".481.5", ".481.8", "352.70.1.70")

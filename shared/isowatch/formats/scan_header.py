@@ -56,5 +56,5 @@ def _isocentre_mm(image: Dataset) -> Vector | None:
         return None
     half_mm = (np.array(size) - 1) / 2 * pixel_mm
     centre_mm = corner_mm + half_mm @ np.reshape(directions, (2, 3))
-    is_on_axis = np.abs(centre_mm[:2]).max() <= max(pixel_mm) and abs(centre_mm[2]) < 300
+    is_on_axis = np.abs(centre_mm[:2]).max() <= max(pixel_mm)
     return (0.0, 0.0, 0.0) if is_on_axis else None

@@ -55,9 +55,12 @@ def checkable_fractions(
     is_commissioned: Callable[[str], bool] = lambda _machine: False,
 ) -> list[FractionChecks]:
     """Those of any number of patients that have an image and a plan, or a record."""
-    by_patient = defaultdict(list)
+    by_id, by_patient = defaultdict(list), defaultdict(list)
     for source in sources:
-        by_patient[source.header.issuer, source.header.patient_id].append(source)
+        by_id[source.header.patient_id].append(source)
+    for patient_id, own in by_id.items():
+        for source, issuer in zip(own, people.issuers_of([s.header for s in own]), strict=True):
+            by_patient[issuer, patient_id].append(source)
     charts = [AssembledChart.of(by_patient[patient], clinic) for patient in sorted(by_patient)]
     holders = Counter(token for chart in charts for token in chart.held)
     comparer = Comparer({}, region_model)
@@ -68,5 +71,5 @@ def checkable_fractions(
             Context(clinic, comparer, None, holders.keys() & chart.lacking, is_commissioned)
         )
         if checks.fraction.beams
-        or (checks.fraction.is_imaged and (checks.fraction.plan or checks.strangers))
+        or (checks.fraction.is_imaged and (chart.record.plans or checks.strangers))
     ]

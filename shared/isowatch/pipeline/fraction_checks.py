@@ -1,12 +1,13 @@
 """The eight checks of one fraction."""
 
+import logging
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, partial
 from typing import Any
 
-from isowatch.chart import completeness, couch_checks, people
+from isowatch.chart import completeness, corrections, couch_checks, people, plan_checks
 from isowatch.chart.clinic import Clinic
 from isowatch.chart.fraction import Fraction, Session, Setup
 from isowatch.chart.objects import Origin, PatientRecord, Source
@@ -21,6 +22,8 @@ from isowatch.pipeline.image_checks import Outcome, SetupImages, worst_outcome
 from isowatch.pipeline.scan_comparison import Comparer, PlanImage, PlannedSite
 
 _OF_A_PATIENT = (Check.IDENTITY, Check.SITE, Check.ANATOMY, Check.MOTION, Check.COMPLETENESS)
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -123,7 +126,7 @@ class FractionChecks:
     @cached_property
     def correction(self) -> Correction | None:
         found = [
-            couch_checks.correction_of(s.setups[0], s) for s in self.fraction.sessions if s.setups
+            corrections.correction_of(s.setups[0], s) for s in self.fraction.sessions if s.setups
         ]
         return next(
             (correction for correction in found if isinstance(correction, Correction)), None
@@ -143,7 +146,7 @@ class FractionChecks:
         if not traces:
             return None
         result = max(traces, key=lambda trace: trace[:2])[2]
-        up_mm = couch_checks.travel_to_plan_mm(session.setups[0]) if session.setups else None
+        up_mm = corrections.travel_to_plan_mm(session.setups[0]) if session.setups else None
         domes = {side: _dome(dome, up_mm) for side, dome in result["domes"].items() if dome}
         return Breathing(domes, len(result["events"]))
 
@@ -151,8 +154,15 @@ class FractionChecks:
         for check in Check:
             if cause := self.why_not_applicable(check):
                 yield check, Outcome(not_applicable(cause))
-            else:
-                yield check, worst_outcome(list(getattr(self, f"_{check}")()))
+                continue
+            try:
+                outcome = worst_outcome(list(getattr(self, f"_{check}")()))
+            except OSError:
+                raise  # the disk's fault, which passes
+            except Exception as error:  # one check must not cost the patient all the others
+                log.exception("The %s check raised.", check)
+                outcome = Outcome(not_checked(f"The check stopped with {type(error).__name__}."))
+            yield check, outcome
 
     def why_not_applicable(self, check: Check) -> str | None:
         if check in self.protocol.skip:
@@ -185,13 +195,26 @@ class FractionChecks:
             yield from self._without_scan()
 
     def _applied(self) -> Iterator[Outcome]:
-        yield from map(Outcome, couch_checks.judge_plans(self.fraction, self.record))
+        yield from map(Outcome, plan_checks.judge_plans(self.fraction, self.record))
         for images in self.images:
             verified = images.is_verified
             judgement = couch_checks.judge_applied(
                 images.setup, images.session.plan, self.protocol, verified
             )
             yield Outcome(judgement, images.setup.scan, pictures.couch(judgement))
+        for session in self.fraction.sessions:
+            beams = session.unimaged_beams
+            images_at = [image.at for image in session.planar_images if image.at]
+            # An image between the beams is a reason to move the couch.
+            if (
+                session.plan
+                and beams
+                and not (beams[0].at and any(at > beams[0].at for at in images_at))
+            ):
+                among = couch_checks.judge_among_beams(beams, session.plan, self.protocol)
+                yield from (
+                    Outcome(j, draw=pictures.couch(j)) for j in among if j.verdict is Verdict.FLAG
+                )
         yield from self._without_scan()
 
     def _shift(self) -> Iterator[Outcome]:
@@ -223,7 +246,7 @@ class FractionChecks:
     ) -> tuple[Judgement, Correction | None]:
         if self.fraction.adapted_from:
             return not_applicable("The plan was adapted to where the patient lay."), None
-        correction = couch_checks.correction_of(setup, session)
+        correction = corrections.correction_of(setup, session)
         if isinstance(correction, str):
             return not_checked(correction), None
         return judge_shift(correction, earlier, self.protocol), correction

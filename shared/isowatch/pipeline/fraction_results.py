@@ -1,5 +1,6 @@
 """A fraction's checks as results, with their pictures and their report."""
 
+import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
@@ -21,6 +22,8 @@ from isowatch.pipeline.run import Document, Status
 
 FRACTION = "fraction"  # the kind, and the part, of the result that holds the report
 
+log = logging.getLogger(__name__)
+
 
 @dataclass(frozen=True)
 class FractionResult:
@@ -33,6 +36,11 @@ class FractionResult:
         try:
             return {Document.PICTURE: self.draw()} if self.draw else {}
         except (InputError, FileNotFoundError):  # measured earlier, and its images are gone
+            return {}
+        except OSError:
+            raise
+        except Exception:  # the verdict matters more than its picture
+            log.exception("The picture of the %s check cannot be drawn.", self.part)
             return {}
 
 
@@ -108,10 +116,14 @@ def report_of(
     seed = " ".join([summary["fingerprint"], *(report.SOPInstanceUID for report in predecessors)])
     model_version = (summary["model"] or {}).get("version", "none")
     provenance = Provenance(seed, "isowatch chart checks", model_version)
-    report = fraction_report(
-        summary, bodies, sources=sources, provenance=provenance, predecessors=predecessors
-    )
-    return {Document.SR: encode(report)}
+    try:
+        report = fraction_report(
+            summary, bodies, sources=sources, provenance=provenance, predecessors=predecessors
+        )
+        return {Document.SR: encode(report)}
+    except (ValueError, TypeError, InputError):  # a sender's value that no valid object can hold
+        log.exception("The report of a fraction cannot be written.")
+        return {}
 
 
 def _check_result(

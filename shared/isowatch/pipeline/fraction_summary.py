@@ -6,6 +6,7 @@ from typing import Any
 from pydantic_core import to_jsonable_python
 
 from isowatch.chart.objects import Scan
+from isowatch.chart.plan_checks import judge_plans
 from isowatch.checks.verdict import Check
 from isowatch.keys import key_of
 from isowatch.pipeline.fraction_checks import FractionChecks
@@ -17,7 +18,10 @@ def anchors_of(checks: FractionChecks) -> list[str]:
     """Short keys of its own objects, by which it is known again when it is assembled anew."""
     fraction = checks.fraction
     series = [source.header.series_uid for scan in fraction.scans for source in scan.sources]
-    series += [attachment.origin.file.header.series_uid for attachment in fraction.attachments]
+    # One series can hold the set-up images of a whole course.
+    series += [
+        f"{a.origin.file.header.series_uid} {a.at and a.at.date()}" for a in fraction.attachments
+    ]
     records = [
         b.origin.file.header.sop_uid
         for s in fraction.sessions
@@ -31,9 +35,11 @@ def basis_of(checks: FractionChecks, earlier_basis: str) -> str:
     """It changes with the data, and not with the config: new tolerances do not rewrite the past."""
     fraction = checks.fraction
     origins = [*fraction.origins(), *checks.reference_origins]
-    scans = [*fraction.scans, *([checks.plan_image.ct] if checks.plan_image else [])]
+    plans = filter(None, (fraction.plan, fraction.adapted_from))
+    scans = [*fraction.scans, *filter(None, map(checks.record.reference_of, plans))]
     sources = [source for scan in scans for source in scan.sources]
     sources += [attachment.origin.source for attachment in fraction.attachments]
+    matches = [images.setup.match for images in (*checks.images, *checks.abandoned_images)]
     return key_of(
         earlier_basis,
         sorted(origin.file.digest for origin in origins),
@@ -46,8 +52,13 @@ def basis_of(checks: FractionChecks, earlier_basis: str) -> str:
             for scan, purpose in fraction.scans.items()
         ],
         [sorted(plan.uid for plan in session.visit_plans) for session in fraction.sessions],
-        sorted(uid for scan in fraction.scans if (uid := scan.plan_uid) in checks.record.plans),
-        [fraction.name, fraction.number, fraction.planned_fractions, bool(fraction.replaced_by)],
+        [
+            (match.doubt, None if match.matrix is None else match.matrix.tolist())
+            for match in matches
+        ],
+        [judgement.reason for judgement in judge_plans(fraction, checks.record)],
+        checks.record.faults,
+        [fraction.name, fraction.number, fraction.planned_fractions],
         [fraction.is_cut_short and checks.has_later, bool(checks.awaits_match_until)],
         [judgement.reason for judgement in checks.strangers],
     )

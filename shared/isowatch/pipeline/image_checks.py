@@ -15,6 +15,7 @@ from isowatch.checks.images import ImageMeasurement, Reference, SiteFacts
 from isowatch.checks.protocol import Protocol
 from isowatch.checks.verdict import Check, Judgement, Verdict, not_applicable, not_checked, worst
 from isowatch.geometry.anatomy import NO_PATIENT_REASON, Region
+from isowatch.geometry.rigid import rigid
 from isowatch.geometry.volume import Vector, Volume
 from isowatch.pictures import checks as pictures
 from isowatch.pipeline.scan_comparison import Comparer, PlanImage, load_scan
@@ -115,6 +116,16 @@ class SetupImages:
             look and images.judge_alignment(look.measured, self.protocol).verdict is Verdict.PASS
         )
 
+    @property
+    def _seems_displaced(self) -> bool:
+        """On the verification scan, if the couch stayed where it was for that scan."""
+        scan, isocentre_mm = self.setup.verification, self.setup.isocentre_mm
+        if not (scan and scan.isocentre_mm and isocentre_mm):
+            return False
+        unmoved = rigid(np.subtract(isocentre_mm, scan.isocentre_mm))
+        look = self._look(scan, self.session.plan, isocentre_mm, unmoved)
+        return images.judge_alignment(look.measured, self.protocol).verdict is Verdict.FLAG
+
     def alignment(self) -> Outcome:
         setup = self.setup
         if self.is_drawn_on:
@@ -128,6 +139,14 @@ class SetupImages:
         if setup.verification is None:
             return by_match
         by_scan = self._judged(Check.ALIGNMENT, self.verification) if self.verification else None
+        if by_scan is None and by_match.judgement.verdict is Verdict.PASS and self._seems_displaced:
+            doubt = (
+                "A later scan has no match, and shows the patient off the isocentre. Without"
+                " couch values it is unknown whether the couch was moved after it."
+            )
+            return replace(
+                by_match, judgement=not_checked(doubt).with_notes([by_match.judgement.reason])
+            )
         if by_scan is None or by_scan.judgement.verdict is Verdict.NOT_CHECKED:
             cause = by_scan.judgement.reason if by_scan else "Its place on the couch is unknown."
             return _noted(by_match, f"The verification scan was not measured. {cause}")
@@ -143,7 +162,15 @@ class SetupImages:
         return by_scan
 
     def identity(self) -> Outcome:
-        return self._judged(Check.IDENTITY, self.against_original)
+        first, scan = self._judged(Check.IDENTITY, self.against_original), self.setup.verification
+        if scan is None:
+            return first
+        # An unmatched scan is not always a verification: the patient may have been off the couch.
+        look = self.verification or self._look(
+            scan, self.session.plan, self.setup.isocentre_mm, None
+        )
+        last = self._judged(Check.IDENTITY, look)
+        return worst_outcome([first, last]) if last.judgement.verdict is Verdict.FLAG else first
 
     def site(self) -> Outcome:
         look, plan = self.against_original, self.session.plan

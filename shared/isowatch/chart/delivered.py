@@ -1,0 +1,64 @@
+"""What a fraction's beams delivered, against what its plan has."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+from isowatch.chart.objects import Beam, Plan
+
+FULL_SHARE, OVER_SHARE = 0.98, 1.05  # of the planned MU; a machine stops a little off
+_ROUNDING_MU = 1.0
+_INTERRUPTED = ("OPERATOR", "MACHINE")
+
+
+@dataclass(frozen=True)
+class Tally:
+    """One planned beam's deliveries; or the plan's, where the records do not tell its beams."""
+
+    words: str
+    beams: Sequence[Beam]
+    planned_mu: float | None
+
+    @property
+    def mu(self) -> float | None:
+        return total_mu(self.beams)
+
+    @property
+    def is_short(self) -> bool:
+        if self.planned_mu and self.mu is not None:
+            return self.mu < FULL_SHARE * self.planned_mu - _ROUNDING_MU
+        return not self.beams or self.beams[-1].termination in _INTERRUPTED
+
+    @property
+    def is_over(self) -> bool:
+        if self.planned_mu and self.mu is not None:
+            return self.mu > OVER_SHARE * self.planned_mu + _ROUNDING_MU
+        whole = [
+            beam.number or beam.name
+            for beam in self.beams
+            if (beam.delivery, beam.termination) == ("TREATMENT", "NORMAL")
+        ]
+        return len(whole) > len(set(whole))
+
+    def __str__(self) -> str:
+        if self.planned_mu and self.mu is not None:
+            return f"{self.mu:.0f} of {self.planned_mu:.0f} MU for {self.words}"
+        if not self.beams:
+            return f"nothing of {self.words}"
+        return f"{self.words} {'interrupted' if self.is_short else 'given twice'}"
+
+
+def total_mu(beams: Sequence[Beam]) -> float | None:
+    known = [beam.mu for beam in beams if beam.mu is not None]
+    return sum(known) if known and len(known) == len(beams) else None
+
+
+def tallies(plan: Plan | None, beams: Sequence[Beam]) -> Iterator[Tally]:
+    if not beams:
+        return
+    if plan is None or not all(map(plan.planned, beams)):
+        yield Tally("the plan", beams, plan.mu if plan else None)
+        return
+    for planned in plan.beams:
+        own = [beam for beam in beams if plan.planned(beam) is planned]
+        if own or planned.mu != 0:
+            yield Tally(f"beam {planned.name or planned.number}", own, planned.mu)

@@ -99,7 +99,7 @@ def command(
         why = f" The first of {len(left_out)} left out is {left_out[0]}" if left_out else ""
         raise InputError(f"No fraction has a CBCT, a plan with its CT, and an online match.{why}")
 
-    report = ChecksReport(source, trials, left_out)
+    report = ChecksReport(source, model, trials, left_out)
     out.write_text(report.as_html(), encoding="utf-8", errors="backslashreplace")
     if as_json:
         print_json(report.as_json() | {"report": str(out)})

@@ -186,7 +186,7 @@ class _Placement:
     def vertebra_mm(self) -> float | None:
         z_mm = self.planned.reference.centre_mm[2]
         section = self.planned.tissue.section(z_mm)
-        length_mm = section and vertebra_mm(self.bone.plan, section.midline_mm, z_mm)
+        length_mm = vertebra_mm(self.bone.plan, section.midline_mm, z_mm) if section else None
         return length_mm and round(length_mm, 1)
 
     @cached_property

@@ -12,10 +12,10 @@ from isowatch.checks.known_fractions import Error, KnownFraction, Treated
 from isowatch.checks.protocol import Matched, Protocol, Technique
 from isowatch.checks.site import SiteFacts
 from isowatch.checks.verdict import Check, Judgement, Verdict
-from isowatch.geometry.anatomy import Region
+from isowatch.geometry.anatomy import NO_PATIENT_REASON, Region
 from isowatch.geometry.rigid import Matrix, carry, invert, random_direction, rigid
 from isowatch.matching import bone
-from isowatch.region.labeller import NO_PATIENT_REASON, RegionLabeller
+from isowatch.region.labeller import RegionLabeller
 from isowatch.region.spans import region_at
 
 OFFSETS_MM = (10.0, 10.0, 14.0, 20.0)

@@ -44,7 +44,7 @@ def default_protocol(
         imaging=Imaging.DAILY,
         alignment_mm=alignment_mm,
         alignment_deg=alignment_deg,
-        outline_mm=6.0 if is_head else 8.0,
+        outline_mm=8.0,
         couch_mm=1.5 if is_stereotactic else 3.0,
         couch_deg=1.0 if is_stereotactic else 1.5,
         shift_mm=10.0 if is_head else 15.0,

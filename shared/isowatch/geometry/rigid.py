@@ -22,7 +22,7 @@ def rigid(
 
 
 def carry(matrix: Matrix, points_mm: ArrayLike) -> Points:
-    return np.asarray(points_mm, float) @ matrix[:3, :3].T + matrix[:3, 3]
+    return np.asarray(np.asarray(points_mm, float) @ matrix[:3, :3].T + matrix[:3, 3])
 
 
 def invert(matrix: Matrix) -> Matrix:

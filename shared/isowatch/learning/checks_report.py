@@ -11,11 +11,11 @@ import numpy as np
 from matplotlib.figure import Figure
 from sklearn.metrics import auc, roc_curve
 
-from isowatch import __version__
 from isowatch.checks.injection import Trial
 from isowatch.checks.known_fractions import Error
 from isowatch.learning.metrics import Estimate, proportion
-from isowatch.learning.region_report import report_template
+from isowatch.learning.reports import render
+from isowatch.models import StoredModel
 
 # The most of the correct fractions that may be flagged, and the least of each error.
 AIMS = dict.fromkeys(Error, 1.0) | {Error.NONE: 0.02, Error.OFFSET: 0.99, Error.SMALL_OFFSET: 0.95}
@@ -55,6 +55,7 @@ class Curve:
 @dataclass(frozen=True)
 class ChecksReport:
     source: str
+    model: StoredModel  # that labelled the regions
     trials: Sequence[Trial]
     left_out: Sequence[str] = ()
 
@@ -73,14 +74,15 @@ class ChecksReport:
 
     @property
     def curves(self) -> dict[Error, Curve]:
-        correct, curves = self._of(Error.NONE), {}
+        correct = self._of(Error.NONE)
+        curves: dict[Error, Curve] = {}
         for error in Error:
             if error is not Error.NONE and (wrong := self._of(error)):
                 truths = [False] * len(correct) + [True] * len(wrong)
                 false, true, factors = roc_curve(truths, [t.score for t in (*correct, *wrong)])
                 factors[0] = factors[1] + 1  # infinity has no JSON
-                points = (np.round(values, 4).tolist() for values in (factors, false, true))
-                curves[error] = Curve(*points, area=round(float(auc(false, true)), 4))
+                scale, x, y = np.round([factors, false, true], 4).tolist()
+                curves[error] = Curve(scale, x, y, area=round(float(auc(false, true)), 4))
         return curves
 
     @property
@@ -138,8 +140,10 @@ class ChecksReport:
         return png.getvalue()
 
     def as_html(self) -> str:
-        page = report_template("checks_report.html")
-        return page.render(report=self, made_at=datetime.now().astimezone(), version=__version__)
+        made_at = datetime.now().astimezone()
+        return render(
+            "checks_report.html", report=self, model=self.model, source=self.source, made_at=made_at
+        )
 
     def _of(self, error: Error) -> list[Trial]:
         return [trial for trial in self.trials if trial.error is error]

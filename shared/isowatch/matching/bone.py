@@ -22,6 +22,7 @@ SOFT_TISSUE_WEIGHT = 0.4
 HALF_BOX_MM = np.array([110.0, 130.0, 80.0])
 NEAR_MM = 30.0  # bone this much further from the target than the nearest counts half
 BLOCK_MM = 50.0
+HEAD_WIDTH_MM = 200.0
 TELLING_SHARPNESS, TELLING_ML = 0.25, 150.0
 TISSUE_HANDICAP = 0.15  # soft tissue correlates less than bone, even in the right patient
 
@@ -134,6 +135,10 @@ def match_bone(planned: Planned, scan: Tissue, start: Matrix, centre_mm: Points)
         _loss_by_sliding(some, day.edges, fit.to_scan, weakest) for some in (probes, soft)
     )
     bone_likeness = _likeness(bone, day.edges, fit.to_scan)
+    # One skull is much like another if its parts may move, and they cannot.
+    section = planned.tissue.section(centre_mm[2])
+    if section and section.width_mm < HEAD_WIDTH_MM:
+        bone_likeness = (bone_likeness + _likeness(bone, day.edges, fit.to_scan, steps=0)) / 2
     tissue_likeness = _likeness(soft, day.edges, fit.to_scan)
     # One thigh's shaft is like any other, and so is a scrap of bone. Then the muscles must tell.
     trust = 0.9 * np.clip(min(bone_sharpness / TELLING_SHARPNESS, bone_ml / TELLING_ML), 0, 1)
@@ -163,7 +168,7 @@ def _corners_mm(cubes: Cubes) -> Points:
     return cubes.positions_mm(np.array(list(product(*((0, n - 1) for n in cubes.values.shape)))))
 
 
-def _likeness(probes: Probes, scan: Cubes, to_scan: Matrix) -> float:
+def _likeness(probes: Probes, scan: Cubes, to_scan: Matrix, steps: int = 2) -> float:
     """The correlation in blocks that each move a little, since a patient is not rigid.
 
     The worst third is left out: contrast agent, a jaw, a hip or an artefact spoils some.
@@ -175,7 +180,9 @@ def _likeness(probes: Probes, scan: Cubes, to_scan: Matrix) -> float:
     blocks = cells @ (1, 100, 10_000)
     numbers, sizes = np.unique(blocks, return_counts=True)
     large = sizes >= min(2 * MIN_POINTS, sizes.max())
-    fits = [climb(probes[blocks == n], scan, to_scan, turn=False, steps=2) for n in numbers[large]]
+    fits = [
+        climb(probes[blocks == n], scan, to_scan, turn=False, steps=steps) for n in numbers[large]
+    ]
     ranked = np.sort(np.repeat([fit.correlation for fit in fits], sizes[large]))
     return float(ranked[len(ranked) // 3 :].mean())
 

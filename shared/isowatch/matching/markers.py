@@ -62,7 +62,9 @@ def planned_markers(reference: Reference, tissue: Tissue) -> Points:
     distances_mm = np.linalg.norm(drawn_mm[:, None] - spots_mm, axis=-1)
     shown = distances_mm.min(axis=1) < 6
     # Points drawn on the ends of one coil, or on seeds that touch, are one spot.
-    return np.r_[spots_mm[np.unique(distances_mm.argmin(axis=1)[shown])], drawn_mm[~shown]]
+    return np.concatenate(
+        [spots_mm[np.unique(distances_mm.argmin(axis=1)[shown])], drawn_mm[~shown]]
+    )
 
 
 def _clear_of_bone(spots_mm: Points, tissue: Tissue) -> Mask:

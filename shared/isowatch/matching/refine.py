@@ -87,7 +87,7 @@ def climb(
         return Fit(to_scan, 0.0, 0)
     centre_mm = probes.points_mm.mean(axis=0) if strain_about_mm is None else strain_about_mm
     levers = (probes.points_mm - centre_mm) / _LEVER_MM
-    columns = [probes.values, np.ones(len(probes)), probes.slopes]
+    columns: list[Points | Floats] = [probes.values, np.ones(len(probes)), probes.slopes]
     if strain_about_mm is not None:
         columns.append((probes.slopes[:, :, None] * levers[:, None]).reshape(-1, 9))
     elif turn:
@@ -131,6 +131,8 @@ def polish(plan: Cubes, probes: Probes, scan: Cubes, start: Fit) -> Fit:
     box = tuple(slice(a, b + 1) for a, b in zip(low, high, strict=True))
     chosen = np.zeros(plan.values.shape, np.float32)
     chosen[tuple(indices.T)] = 1
+    if chosen[box].sum() < 10 * MIN_POINTS or (high - low).min() < 4:  # too few for ITK
+        return start
     fixed = Cubes(np.nan_to_num(plan.values[box]), plan.positions_mm(low), plan.pixel_mm)
 
     centre_mm = points_mm.mean(axis=0)
@@ -154,7 +156,7 @@ def polish(plan: Cubes, probes: Probes, scan: Cubes, start: Fit) -> Fit:
     method.SetNumberOfWorkUnits(1)
     try:
         method.Execute(fixed.to_image(), scan.holding(np.nan_to_num(scan.values)).to_image())
-    except RuntimeError:  # too thin a box for ITK
+    except RuntimeError:
         return start
     step = np.eye(4)
     step[:3, :3] = np.reshape(left.GetMatrix(), (3, 3))

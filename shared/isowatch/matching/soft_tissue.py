@@ -19,7 +19,6 @@ REACH_MM = 24.0
 NEAR_MM = 22.0  # tissue this far outside the target counts half
 CLOSE_MM, CLOSE_CORRELATION = 10.0, 0.4
 COST_PER_MM = 0.004  # in correlation: a far match must be clearly better than a near one
-MIN_CORRELATION, MIN_LEAD = 0.25, 0.03
 _GAS_CONTRAST = -0.35
 _LUNG_ML = 250
 
@@ -31,12 +30,13 @@ class TissueMatch:
     lead: float  # over the best match that is 8 mm or more away
 
     @property
-    def is_clear(self) -> bool:
-        return self.correlation >= MIN_CORRELATION and self.lead >= MIN_LEAD
+    def is_plain(self) -> bool:
+        return self.correlation >= 0.5 and self.lead >= 0.03
 
     @property
-    def is_plain(self) -> bool:
-        return self.is_clear and self.correlation >= 2 * MIN_CORRELATION
+    def is_clear(self) -> bool:
+        """A faint pattern must lead by more."""
+        return self.is_plain or (self.correlation >= 0.25 and self.lead >= 0.07)
 
 
 def match_soft_tissue(planned: Planned, scan: Tissue, bone_to_scan: Matrix) -> TissueMatch | None:

@@ -125,7 +125,7 @@ def _grid_round_body(volume: Volume) -> Cubes:
     low_mm, high_mm = grids.extent_mm(volume)
     z, y, x = (max(1, int(6 / spacing_mm)) for spacing_mm in volume.spacing_mm[::-1])
     solid = volume.hu[::z, ::y, ::x] > FAINTEST_TISSUE_HU
-    thick = wear(solid).any(axis=0)
+    thick = np.asarray(wear(solid).any(axis=0))
     if thick.any():
         for axis, centres_mm in enumerate((volume.x_mm[::x], volume.y_mm[::y])):
             first_mm, last_mm = centres_mm[thick.any(axis=axis)][[0, -1]]

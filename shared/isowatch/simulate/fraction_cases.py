@@ -212,4 +212,4 @@ def _level(body: Body, z_mm: float) -> _Level:
 
 def _width_mm(body: Body) -> float:
     volume = body.source.volume
-    return volume.hu.shape[2] * volume.spacing_mm[0]
+    return float(volume.hu.shape[2] * volume.spacing_mm[0])

@@ -86,6 +86,11 @@ class Treatment:
         self._usual_couch_mm = self.rng.normal((15, 950, -130), (25, 80, 15))
         self._counts: dict[str, int] = {}
 
+    @property
+    def scan_voxel_mm(self) -> float | None:
+        """None gives the machine's own matrix."""
+        return self.voxel_mm
+
     def aim(self, body: Body | None = None, **wishes: Any) -> SimulatedPlan:
         matched = Matched.BONE if self.region is Region.HEAD_NECK else Matched.SOFT_TISSUE
         wishes = {"region": self.region, "matched": matched} | wishes
@@ -157,7 +162,7 @@ class Treatment:
     ) -> Taken:
         """`of` puts other anatomy at the isocentre, and it is matched as if it were the plan's."""
         simulated = simulate_scan(
-            of or plan.anatomy, self.rng, day or self.usual_day(), voxel_mm=self.voxel_mm
+            of or plan.anatomy, self.rng, day or self.usual_day(), voxel_mm=self.scan_voxel_mm
         )
         if of:
             offset_mm = np.subtract(plan.anatomy.reference.isocentre_mm, of.reference.isocentre_mm)

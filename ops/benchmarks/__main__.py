@@ -1,4 +1,4 @@
-"""Every speed benchmark, one after the other: `make bench`, or `python -m ops.benchmarks [NAME...]`.
+"""Every speed benchmark in turn: `make bench`, or `python -m ops.benchmarks [NAME...]`.
 
 Each prints its own figures beside its baseline. Run it on a machine that has nothing else to do.
 """

@@ -41,7 +41,7 @@ def fault_run(rig, scans, *, senders=8, rounds=1, only=None, outage_s=4.0, seed=
     """Each fault strikes `rounds` times, in a seeded order, in the middle of a burst of scans."""
     rng = random.Random(seed)
     rig.start()
-    made = make_scans(rig.folder / "scans", scans, rng, side)
+    made = make_scans(rig.folder / "scans", scans, side)
     faults = rig.faults()
     deck = list(only or faults) * rounds
     rng.shuffle(deck)
@@ -67,6 +67,9 @@ def fault_run(rig, scans, *, senders=8, rounds=1, only=None, outage_s=4.0, seed=
             bar.set_description(name)
             faults[name](outage_s * rng.uniform(0.5, 1.5))
         wait(lambda: len(sending.sent) == scans)
+        bar.close()
+        _drain(rig)
+        sending.send_the_rest()
     _drain(rig)
     with rig.node.database.read() as db:
         revisions = db.scalar(select(func.count(Result.superseded_at)).filter_by(kind="region"))

@@ -19,18 +19,18 @@ SLICES = 10
 SCANS_A_PATIENT = 2
 NAME = "Faultrun^Secret"
 PATIENT_PREFIX = "FAULTRUN"
-_LATE_SHARE = 0.1  # of scans, whose last slices come in an association of their own
-_RETRY_S = 1.0
+_LATE = {3: "soon", 8: "afterwards"}  # of each fifteen scans
+_RETRY_S = 2.0
 
 
 @dataclass(frozen=True)
 class Scan:
     series_uid: str
     paths: list[Path]
-    is_split: bool
+    late: str = ""  # when its last two slices follow: "soon", or "afterwards"
 
 
-def make_scans(folder, count, rng, side=32):
+def make_scans(folder, count, side=32):
     """One simulated pelvis, `side` pixels wide, under a new identity each time."""
     whole = scans.scan_of(Region.PELVIS)
     zoom = np.array([SLICES, side, side]) / whole.hu.shape
@@ -50,7 +50,7 @@ def make_scans(folder, count, rng, side=32):
         for image in images:
             image.update(shared | {"SOPInstanceUID": uid.generate_uid()})
         paths = scans.save(images, folder / str(number))
-        made.append(Scan(shared["SeriesInstanceUID"], paths, rng.random() < _LATE_SHARE))
+        made.append(Scan(shared["SeriesInstanceUID"], paths, _LATE.get(number % 15, "")))
     return made
 
 
@@ -81,12 +81,17 @@ class Senders:
         for _ in range(scans):
             self._allowed.release()
 
+    def send_the_rest(self):
+        """Slices of scans whose results have been delivered, so that each needs a revision."""
+        late = [path for scan in self.sent if scan.late == "afterwards" for path in scan.paths[-2:]]
+        self._send("LINAC1", late)
+
     def _run(self, title):
         while self._allowed.acquire() and not self._stopped.is_set():
             scan = next(self._waiting)
-            self._send(title, scan.paths[:-2] if scan.is_split else scan.paths)
-            if scan.is_split:
-                self._stopped.wait(3 * _RETRY_S)  # so that a first result is often there
+            self._send(title, scan.paths[:-2] if scan.late else scan.paths)
+            if scan.late == "soon":
+                self._stopped.wait(_RETRY_S)  # often while it is being analysed
                 self._send(title, scan.paths[-2:])
             self.sent.append(scan)
 

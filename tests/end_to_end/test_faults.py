@@ -31,11 +31,12 @@ def test_nothing_is_lost_doubled_or_logged_through_a_short_fault_run(tmp_path, s
 
         assert outcome.breaches == []
         assert outcome.delivered >= 16
+        assert outcome.revisions >= 1
         lines = [json.loads(line) for line in rig.log.read_text().splitlines() if line[:1] == "{"]
         assert any(line["message"].startswith("Series") for line in lines)
 
         stored = rows(rig.node, StoredObject)[0]
-        scan = Scan(stored.header.series_uid, [rig.node.store.path(stored.digest)], False)
+        scan = Scan(stored.header.series_uid, [rig.node.store.path(stored.digest)])
         set_all(rig.node, Result, superseded_at=now())
         found = " ".join(breaches(rig.node, [scan], [], stored.header.patient_id))
         for words in ("not in the store as", "has 0 current results", "PACS lacks", "log holds"):

@@ -1,4 +1,4 @@
-"""The project's own parsers: what is written reads back, and damage gets a sentence, not a crash."""
+"""Our own parsers: what is written reads back, and damage gets a sentence, not a crash."""
 
 import csv
 import gzip

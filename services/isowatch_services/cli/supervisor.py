@@ -25,6 +25,7 @@ from isowatch_services.core.settings_record import record_settings
 from isowatch_services.core.tables import Heartbeat
 
 HUNG_AFTER_S = 120
+HUNG_AT_START_S = 900  # loading and compiling on a busy machine would be cut short for ever
 GRACE_S = 5
 POLL_S = 0.5
 SHORTEST_LIFE_S = 10  # one that fails at once, say for want of its database, must not take a core
@@ -100,9 +101,10 @@ class Supervisor:
             beats = {beat.process_id: beat.seen_at for beat in here}
         for name, process in self._processes.items():
             beat, (last_beat, seen_s) = beats.get(process.pid or 0), self._last_sign[name]
+            patience_s = HUNG_AFTER_S if beat else HUNG_AT_START_S
             if beat != last_beat:
                 self._last_sign[name] = beat, time.monotonic()
-            elif process.is_alive() and time.monotonic() - seen_s > HUNG_AFTER_S:
+            elif process.is_alive() and time.monotonic() - seen_s > patience_s:
                 log.error("The %s service has fallen silent.", name)
                 process.kill()
         if not self.is_ready and all(p.pid in beats for p in self._processes.values()):

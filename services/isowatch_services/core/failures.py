@@ -14,12 +14,17 @@ from isowatch_services.core.charts import request_chart
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import Chart, Job, JobState, now
 
+RAISED, DIED = "It stopped with", "Its worker died or ran past the time limit."
+
 log = logging.getLogger(__name__)
 
 
 def retry_or_set_aside(db: Session, node: Node, job: Job, cause: str) -> None:
     """Deliveries are tried for ever; an analysis that keeps crashing is shown as failed."""
-    if not (job.series_id or job.chart_id) or job.attempts < node.settings.work.attempts:
+    has_subject = job.series_id or job.chart_id
+    if has_subject and job.error and not job.error.startswith((RAISED, DIED)):
+        job.attempts = 1  # the tries before this one met a full disk, say, and were no crashes
+    if not has_subject or job.attempts < node.settings.work.attempts:
         jobs.back_off(job, cause)
         return
     if job.series_id and job.task in ROUTES:
@@ -53,4 +58,4 @@ def reclaim_expired(node: Node) -> None:
     with node.database.write() as db:
         if job := db.scalar(expired.with_for_update(skip_locked=True)):
             log.warning("Job %d lost its worker.", job.id)
-            retry_or_set_aside(db, node, job, "Its worker died or ran past the time limit.")
+            retry_or_set_aside(db, node, job, DIED)

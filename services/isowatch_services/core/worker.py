@@ -13,7 +13,7 @@ from sqlalchemy.exc import OperationalError
 from isowatch.errors import InputError
 from isowatch_services.core import jobs
 from isowatch_services.core.broker import TASK
-from isowatch_services.core.failures import retry_or_set_aside
+from isowatch_services.core.failures import RAISED, retry_or_set_aside
 from isowatch_services.core.heartbeats import beating, repeating
 from isowatch_services.core.logs import kind_of
 from isowatch_services.core.node import Node
@@ -67,7 +67,7 @@ def _record_failure(node: Node, lease: jobs.Lease, error: Exception) -> None:
     is_passing = isinstance(error, InputError | ConnectionError | OperationalError) or (
         isinstance(error, OSError) and error.errno is not None
     )
-    cause = f"{error}" if is_passing else f"It stopped with {type(error).__name__}: {error}"
+    cause = f"{error}" if is_passing else f"{RAISED} {type(error).__name__}: {error}"
     if is_passing:
         log.warning("Job %d waits after %s; see the System page.", lease.job_id, kind_of(error))
     else:

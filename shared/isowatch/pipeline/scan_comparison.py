@@ -158,7 +158,7 @@ class Comparer:
             value = compute()
             stored = adapter.dump_python(value, mode="json")
         except FileNotFoundError:
-            return failed("Its images are no longer in the store.")
+            return failed("The scan or its planning CT is no longer kept. Send it again.")
         except OSError:
             raise  # the disk's fault, which passes
         except InputError as error:

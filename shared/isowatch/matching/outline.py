@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 from scipy.spatial import ConvexHull, QhullError
+from scipy.spatial.distance import cdist
 
 from isowatch.geometry.rigid import Matrix, Points, carry
 from isowatch.geometry.volume import AIR_HU, Volume
@@ -127,9 +128,10 @@ def _field_circles(volume: Volume) -> list[Points]:
     rows, columns = np.nonzero((shown & ~wear(shown))[0])
     edge_mm = np.column_stack([volume.x_mm[columns * step], volume.y_mm[rows * step]])
     try:
-        corners_mm = edge_mm[ConvexHull(edge_mm).vertices]
+        hull = ConvexHull(edge_mm)
     except (QhullError, ValueError):
         return []
+    corners_mm = edge_mm[hull.vertices]
     slack_mm = 1.5 + step * volume.spacing_mm[0] / 2
 
     count = len(corners_mm)
@@ -147,15 +149,15 @@ def _field_circles(volume: Volume) -> list[Points]:
     radii_mm = np.r_[
         (high_mm - low_mm)[:2].min() / 2, np.sqrt(solved[:, 2] + (solved[:, :2] ** 2).sum(axis=1))
     ]
-    outside_mm = np.linalg.norm(corners_mm - centres_mm[:, None], axis=2) - radii_mm[:, None]
+    outside_mm = cdist(centres_mm, corners_mm) - radii_mm[:, None]
     holds = outside_mm.max(axis=1) < 2 * slack_mm
     circles = np.c_[centres_mm, radii_mm]
     fitted = circles[holds & (radii_mm > 60) & (radii_mm < 360)]
-    hugging = [
-        np.count_nonzero(np.abs(np.hypot(*(edge_mm - circle[:2]).T) - circle[2]) < slack_mm)
-        for circle in fitted
-    ]
+    # Only points near the hull can follow a circle that holds it.
+    depth_mm = -(edge_mm @ hull.equations[:, :2].T + hull.equations[:, 2]).max(axis=1)
+    outer_mm = edge_mm[depth_mm < 3 * slack_mm]
+    hugging = (np.abs(cdist(fitted[:, :2], outer_mm) - fitted[:, 2:]) < slack_mm).sum(axis=1)
     found = [circles[0]] if holds[0] else []
-    if hugging and max(hugging) * step * volume.spacing_mm[0] > 100:
+    if hugging.max(initial=0) * step * volume.spacing_mm[0] > 100:
         found.append(fitted[np.argmax(hugging)])
     return found

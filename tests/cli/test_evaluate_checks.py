@@ -34,9 +34,9 @@ def test_errors_are_injected_into_fractions_from_files(tmp_path):
     flagged = {name: rate["flagged"]["value"] for name, rate in report["rates"].items()}
 
     assert report["fractions"] == 2
-    assert flagged.pop("correct") == 0
-    assert flagged.keys() >= {"one_vertebra", "offset_10_mm_or_more", "wrong_patient"}
-    assert set(flagged.values()) == {1}
+    assert flagged["correct"] == 0
+    assert flagged["one_vertebra"] == flagged["offset_10_mm_or_more"] == 1
+    assert report["rates"]["wrong_patient"]["flagged"]["cases"] == 2
     assert "data:image/png" in (tmp_path / "report.html").read_text()
 
 

@@ -52,18 +52,18 @@ PAGES = """
 """
 PLOTS = "/courses/{chart}/trends.png", "/audit/figures.png?since={quarter}"
 EXPORTS = "/audit/results.csv", "/audit/trail.csv"
-SCROLL = """async () => {
-  const figure = document.querySelector("[data-plane=axial]");
-  const caption = figure.querySelector("figcaption span"), times = [];
-  for (let n = 0; n < 60; n++) {
+SCROLL = """async (slices) => {
+  const figure = document.querySelector("[data-plane=axial]"), times = [];
+  const [caption, slider] = ["figcaption span", "input"].map((name) => figure.querySelector(name));
+  for (const slice of slices) {
     const before = caption.textContent, started = performance.now();
     const drawn = new Promise((done) => new MutationObserver(
       () => caption.textContent !== before && done()).observe(caption, { childList: true }));
-    figure.querySelector("canvas").dispatchEvent(
-      new WheelEvent("wheel", { deltaY: n < 20 ? 1 : -1, cancelable: true }));
+    slider.value = slice;
+    slider.dispatchEvent(new Event("input"));
     await drawn;
     times.push(performance.now() - started);
-    await new Promise(requestAnimationFrame);
+    await new Promise((done) => setTimeout(done, 100 - times.at(-1)));
   }
   return times;
 }"""
@@ -184,7 +184,10 @@ def time_viewer(served, session):
         page.goto(f"{served.url}/fractions/1")
         page.get_by_text("applied match", exact=False).nth(3).wait_for(timeout=120_000)
         print(f"  first planes, from the stored DICOM: {time.perf_counter() - started_s:.1f} s")
-        report("wheel to slice drawn, in Chromium (target 50)", page.evaluate(SCROLL))
+        scroll = [*range(-1, -21, -1), *range(-19, 21)]
+        report("scroll, ten slices a second (target 50)", page.evaluate(SCROLL, scroll))
+        jumps = [n * 17 % 60 - 30 for n in range(1, 41)]
+        report("jump to a slice that was not fetched ahead", page.evaluate(SCROLL, jumps))
 
 
 def measure(served, folder, token, sample):

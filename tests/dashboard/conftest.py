@@ -1,8 +1,10 @@
 import re
+from functools import partial
 
 import pytest
 from flask import Flask
 from jinja2 import FileSystemBytecodeCache
+from werkzeug.security import generate_password_hash
 
 from isowatch_services.core import accounts
 from isowatch_services.dashboard.app import create_app
@@ -11,7 +13,10 @@ PASSWORD = "correct horse battery"
 
 
 @pytest.fixture(autouse=True)
-def _templates_compiled_once(monkeypatch, tmp_path_factory):
+def _cheap_applications(monkeypatch, tmp_path_factory):
+    """Templates are compiled once a session, and passwords hashed in one round."""
+    quick_hash = partial(generate_password_hash, method="pbkdf2:sha256:1")
+    monkeypatch.setattr(accounts, "generate_password_hash", quick_hash)
     cache = FileSystemBytecodeCache(tmp_path_factory.getbasetemp())
     monkeypatch.setattr(Flask, "jinja_options", {"bytecode_cache": cache})
 

@@ -8,9 +8,11 @@ import pytest
 from isowatch_services.core import acknowledgements, decisions, standing
 from isowatch_services.core.charts import request_chart
 from isowatch_services.core.reviews import OutdatedError
-from isowatch_services.core.tables import AuditEvent, Fraction, Review, now
+from isowatch_services.core.tables import AuditEvent, Fraction, Result, Review, now
 from isowatch_services.core.tables.courses import Acknowledgement
 from isowatch_services.core.tables.reviews import Decision
+from tests.support import scans
+from tests.support.charts import checked
 from tests.support.course_rows import weight_loss
 from tests.support.nodes import rows
 from tests.support.review_rows import Patient, change, flag, form_of, not_checked, row_of
@@ -154,6 +156,20 @@ def test_a_known_finding_hides_nothing_else_and_returns(node, visitor):
         for fraction in acknowledgements.affected_fractions(db, known):
             standing.refresh(db, fraction)
     assert {row_of(node, id_).review_state for id_ in (first, same)} == {"open"}
+
+
+def test_a_label_is_corrected_from_the_fractions_page_and_its_checks_run_again(node, visitor):
+    (fraction,) = checked(node, scans.cbct())
+    (label,) = rows(node, Result, Result.kind == "region")
+    reviewer, path = visitor("reviewer"), f"/results/{label.id}/review"
+    assert f'action="{path}"' in reviewer.get(f"/fractions/{fraction.id}").text
+
+    answer = reviewer.post(path, region="extremity", fraction=fraction.id)
+
+    page = reviewer.get(answer.location).text
+    assert ("CBCT: extremity" in page, "being checked again" in page) == (True, True)
+    check = rows(node, Result, Result.kind == "check")[0]
+    assert reviewer.post(f"/results/{check.id}/review").status_code == 404
 
 
 def test_checking_again_leaves_the_fraction_pending_and_unsignable(node, visitor):

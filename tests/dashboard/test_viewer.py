@@ -25,9 +25,13 @@ def fraction_id(node):
     return Patient(node, "P1").fraction()
 
 
+def grey_of(text):
+    return np.asarray(Image.open(BytesIO(b64decode(text))), int)
+
+
 def bright_spot(text):
     """(across, down) from 0 to 1."""
-    grey = np.asarray(Image.open(BytesIO(b64decode(text))))
+    grey = grey_of(text)
     return ((np.argwhere(grey > 128).mean(axis=0) + 0.5) / grey.shape)[::-1]
 
 
@@ -61,6 +65,17 @@ def test_the_applied_match_moves_the_scan_and_not_the_plan(node, visitor, fracti
 
     apart_mm = (bright_spot(answer["scan"]) - bright_spot(answer["plan"])) * WIDTH_MM
     assert apart_mm == pytest.approx([12, 0], abs=0.5)
+
+
+def test_an_uncalibrated_scan_is_shown_as_bright_as_the_plan(node, visitor, fraction_id):
+    give_scans(node, fraction_id, "P1", offset_hu=400)
+    viewer = visitor("viewer")
+
+    answer = cut(viewer, window="soft_tissue").json
+
+    scan, plan = (grey_of(answer[layer])[300, 200] for layer in ("scan", "plan"))
+    assert 50 < plan == pytest.approx(scan, abs=2)
+    assert "moved by +400 HU" in viewer.get("/fractions/1/scans/0").text
 
 
 def test_without_a_match_nothing_is_laid_over_the_scan(node, visitor, fraction_id):

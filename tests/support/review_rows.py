@@ -101,9 +101,11 @@ def _attach(node, fraction_id, datasets):
     return series_id
 
 
-def give_scans(node, fraction_id, patient_id, **changes):
+def give_scans(node, fraction_id, patient_id, offset_hu=0, **changes):
     """A block with a bead in it, scanned in another frame, and matched 12 mm too far left."""
     scan, plan = (scans.images_of(_block_with_bead(m), patient_id) for m in (TRUE_MATCH, np.eye(4)))
+    for image in scan:
+        image.RescaleIntercept += offset_hu
     for image in plan:
         image.ScanOptions = "HELICAL"
     ids = [_attach(node, fraction_id, one) for one in (scan, plan, [_target_set(patient_id)])]
@@ -138,6 +140,7 @@ def give_projections(node, fraction_id, patient_id, position="HFS"):
     body |= {"frames": frames, "breathing": {"amplitude_mm": 8.0}}
     result = Result(kind="diaphragm", analysis="diaphragm", part="", body=body, inputs=[])
     with node.database.write() as db:
+        db.execute(update(Job).filter_by(task="tracking").values(state=JobState.WAITING))
         result.series_id = series_id
         db.add(result)
     return series_id, result.id

@@ -8,10 +8,19 @@ from sqlalchemy.orm import Session, selectinload
 from sqlalchemy.orm.attributes import set_committed_value
 
 from isowatch.checks.verdict import Verdict
+from isowatch.pipeline.routes import ROUTES
 from isowatch_services.core.acknowledgements import covering
 from isowatch_services.core.planner import unindexed
 from isowatch_services.core.reviews import standing_review
-from isowatch_services.core.tables import Fraction, FractionSeries, Job, JobState, Result, Review
+from isowatch_services.core.tables import (
+    Fraction,
+    FractionSeries,
+    Job,
+    JobState,
+    Result,
+    Review,
+    Series,
+)
 from isowatch_services.core.tables.reviews import Decision
 
 
@@ -124,10 +133,15 @@ def is_pending() -> ColumnElement[bool]:
     is_open = Job.state.in_(OPEN_JOB_STATES)
     charts = select(Job.chart_id).where(is_open, _OF_A_CHART)
     members = select(FractionSeries.fraction_id).where(
-        FractionSeries.series_id.in_(select(Job.series_id).where(is_open))
+        FractionSeries.series_id.in_(select(Job.series_id).where(is_open, Job.task.in_(ROUTES)))
     )
     has_open_chart = Fraction.chart_id.is_not(None) & Fraction.chart_id.in_(charts)
     return or_(Fraction.verdict.is_(None), has_open_chart, Fraction.id.in_(members))
+
+
+def open_analyses(series: Series) -> list[Job]:
+    """Not the live tracking of its frames, which changes no result."""
+    return [job for job in series.jobs if job.is_open and job.task in ROUTES]
 
 
 def is_stalled() -> ColumnElement[bool]:

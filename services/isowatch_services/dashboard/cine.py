@@ -16,6 +16,7 @@ from isowatch.geometry.projection import Frame
 from isowatch.pictures import cine
 from isowatch_services.core.objects import series_files
 from isowatch_services.core.removals import require_kept
+from isowatch_services.core.standing import open_analyses
 from isowatch_services.core.tables import Result, Series
 from isowatch_services.dashboard.access import READERS, allow, glimpsed, saw
 from isowatch_services.dashboard.context import ROW_ID, node
@@ -97,7 +98,7 @@ def _film(series_id: int) -> Film:
         glimpsed("images viewed", series.header.patient_id, series=series_id)
         current = select(Result.id).filter_by(series_id=series_id, superseded_at=None)
         result_ids = tuple(db.scalars(current.order_by(Result.id)))
-        key = contents_of(db, series_id), result_ids, any(job.is_open for job in series.jobs)
+        key = contents_of(db, series_id), result_ids, bool(open_analyses(series))
         return _recent.get(key, lambda: _open(db, series))
 
 
@@ -109,7 +110,7 @@ def _open(db: Session, series: Series) -> Film:
         raise InputError("The projections are no longer kept.")
     frames = FrameSeries(files, machine.kv_angle if machine else "source")
     # A late frame shifts the indices, and a dome must not be drawn on another frame than its own.
-    is_current = not any(job.is_open for job in series.jobs)
+    is_current = not open_analyses(series)
     found = {
         result.kind: {entry["index"]: entry for entry in result.body.get("frames") or []}
         for result in series.results

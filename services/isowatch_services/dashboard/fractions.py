@@ -183,7 +183,7 @@ def _members(db: Session, shown: Fraction) -> list[Series]:
 
 
 def _errors(db: Session, shown: Fraction, members: Iterable[Series]) -> list[str]:
-    jobs = [job for series in members for job in series.jobs if job.is_open]
+    jobs = [job for series in members for job in standing.open_analyses(series)]
     if shown.chart_id:
         jobs += db.scalars(select(Job).filter_by(chart_id=shown.chart_id))
     return [job.error for job in jobs if job.error]

@@ -46,7 +46,7 @@ def contents_of(db: Session, series_id: int | None) -> Hashable:
 
 def as_text(image: Image.Image) -> str:
     jpeg = BytesIO()
-    image.save(jpeg, "JPEG", quality=92)
+    image.save(jpeg, "JPEG", quality=88)
     return base64.b64encode(jpeg.getvalue()).decode()
 
 

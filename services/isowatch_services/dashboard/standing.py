@@ -7,7 +7,7 @@ from isowatch.checks.verdict import Verdict
 from isowatch.geometry.anatomy import Region
 from isowatch.pipeline.wording import headline, sentence
 from isowatch_services.core.reviews import standing_review
-from isowatch_services.core.standing import Severity
+from isowatch_services.core.standing import Severity, open_analyses
 from isowatch_services.core.tables import Delivery, Result, Review, Series
 
 
@@ -85,7 +85,7 @@ def standing_of(series: Series) -> Standing:
     return Standing(
         series,
         sorted(shown, key=lambda item: item.state.rank),
-        not shown or any(job.is_open for job in series.jobs),
+        not shown or bool(open_analyses(series)),
         [d for result in series.results for d in result.deliveries if not d.sent_at],
     )
 

@@ -55,6 +55,8 @@ class SliceQuery(Section):
 @allow(READERS)
 def scene(fraction_id: int, number: int) -> ResponseReturnValue:
     fusion, notes = _fusion(fraction_id, number)
+    if fusion.offset_hu:
+        notes = [*notes, f"The CBCT's window is moved by {fusion.offset_hu:+} HU to suit it."]
     return {
         **fusion.extent(),
         "matches": list(fusion.matches),
@@ -72,7 +74,8 @@ def plane(fraction_id: int, number: int) -> ResponseReturnValue:
     if asked.match not in (fusion.matches or ["none"]):
         raise InputError("This scan has no such match now. Reload the page.")
     cut = Cut(PLANES[asked.plane], (asked.x_mm, asked.y_mm, asked.z_mm), asked.width_mm)
-    scan = fusion.scan.grey(cut, fusion.matches.get(asked.match, np.eye(4)), asked.window)
+    match = fusion.matches.get(asked.match, np.eye(4))
+    scan = fusion.scan.grey(cut, match, asked.window, fusion.offset_hu)
     plan = fusion.plan.grey(cut, np.eye(4), asked.window) if fusion.plan else None
     return {
         "scan": as_text(Image.fromarray(scan)),
@@ -142,6 +145,8 @@ def _targets(digest: str | None, notes: list[str]) -> list[TargetMask]:
     try:
         targets = read_targets(read_dicom(node.store.path(digest))) if digest else []
         drawn = [target for target in targets if target.contours_mm]
+        if digest and not drawn:
+            notes.append("The structure set names no target.")
         if len(drawn) > MOST_TARGETS:
             notes.append(f"Only {MOST_TARGETS} of {len(drawn)} targets are drawn.")
         return [TargetMask.of(target) for target in drawn[:MOST_TARGETS]]

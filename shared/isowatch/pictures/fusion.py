@@ -26,6 +26,7 @@ PIXELS = 512
 _OUTLINE_PIXELS = 256
 _BODY_HU = -500
 _COUCH_MM = 6.0  # what is thinner than three steps of this is not the patient
+_NOTICEABLE_HU = 80
 _MARGIN = 1.15  # the plan is worth seeing beyond the scan's ends: it lets vertebrae be counted
 _MOST_VOXELS = 2**26
 
@@ -85,6 +86,7 @@ class Cut:
 class Layer:
     image: sitk.Image
     box_mm: Points  # the lowest and the highest corner of the patient
+    tissue_hu: float  # the patient's median
 
     @classmethod
     def of(cls, phases: Sequence[Volume]) -> "Layer":
@@ -95,17 +97,19 @@ class Layer:
         ]
         hu = (sum(hu // len(alike) for hu in alike[1:]) + first.hu // len(alike)).astype(np.int16)
         step = max(round(_COUCH_MM / first.spacing_mm[0]), 1)
-        is_body = binary_opening(hu[:, ::step, ::step] > _BODY_HU, np.ones((1, 3, 3), bool))
+        coarse_hu = hu[:, ::step, ::step]
+        is_body = binary_opening(coarse_hu > _BODY_HU, np.ones((1, 3, 3), bool))
         centres_mm = first.x_mm[::step], first.y_mm[::step], first.z_mm
         filled = (is_body.any(axis=others) for others in ((0, 1), (0, 2), (1, 2)))
         spans_mm = [mm[f] if f.any() else mm for mm, f in zip(centres_mm, filled, strict=True)]
         image = first.to_image(hu)
         if hu.size > _MOST_VOXELS:  # several are kept in memory
             image = sitk.BinShrink(image, [int(np.ceil(np.sqrt(hu.size / _MOST_VOXELS)))] * 2 + [1])
-        return cls(image, np.array([[mm[end] for mm in spans_mm] for end in (0, -1)]))
+        box_mm = np.array([[mm[end] for mm in spans_mm] for end in (0, -1)])
+        return cls(image, box_mm, float(np.median(coarse_hu[is_body])) if is_body.any() else 0)
 
-    def grey(self, cut: Cut, to_plan: Matrix, window: str) -> Grey:
-        low_hu, high_hu = WINDOWS_HU[window]
+    def grey(self, cut: Cut, to_plan: Matrix, window: str, offset_hu: float = 0) -> Grey:
+        low_hu, high_hu = (end_hu + offset_hu for end_hu in WINDOWS_HU[window])
         hu = cut.sample(self.image, to_plan, PIXELS, AIR_HU)
         return ((hu - low_hu) * (255 / (high_hu - low_hu))).clip(0, 255).round().astype(np.uint8)
 
@@ -141,6 +145,12 @@ class Fusion:
     matches: Mapping[str, Matrix] = field(default_factory=dict)  # from the scan to the plan
     isocentre_mm: Vector | None = None
     targets: Sequence[TargetMask] = ()
+
+    @property
+    def offset_hu(self) -> int:
+        """How much brighter the scan is. An uncalibrated one would fall outside a narrow window."""
+        offset_hu = round(self.scan.tissue_hu - (self.plan.tissue_hu if self.plan else 0))
+        return offset_hu if abs(offset_hu) > _NOTICEABLE_HU else 0
 
     def extent(self) -> dict[str, Any]:
         """Where there is something to see, under any of the matches."""

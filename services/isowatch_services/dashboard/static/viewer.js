@@ -4,6 +4,7 @@ import { ask, decode, latestOnly, say, stroke } from "./images.js";
 const TARGET_COLOURS = ["#ff5c5c", "#ffb43c", "#4fd8ff", "#b9ff66", "#ff8ce8", "#c0a8ff"];
 const ISOCENTRE_COLOUR = "#ffe94a";
 const SQUARES = 8;
+const KEPT_SLICES = 12;
 const MATCH_WORDS = { applied: "applied match", found: "our match", none: "CBCT alone" };
 
 const dot = (a, b) => a[0] * b[0] + a[1] * b[1] + a[2] * b[2];
@@ -48,7 +49,7 @@ function overlay(context, { plan, scan }, mode, blend) {
 
 class Plane {
   constructor(viewer, figure) {
-    Object.assign(this, { viewer, figure, name: figure.dataset.plane });
+    Object.assign(this, { viewer, figure, name: figure.dataset.plane, recent: new Map() });
     [this.right, this.down, this.axis] = JSON.parse(figure.dataset.axes);
     this.canvas = figure.querySelector("canvas");
     this.slider = figure.querySelector("input");
@@ -65,11 +66,16 @@ class Plane {
     this.slider.min = Math.min(slices(low_mm), 0);
     this.slider.max = Math.max(slices(high_mm), 0);
     this.slider.value = slices(this.viewer.point);
+    this.direction = 0; // of scrolling, in which slices are fetched ahead
   }
 
   slide() {
+    if (!this.viewer.scene) return;
     const { home_mm, step_mm } = this.viewer.scene;
-    this.viewer.point[this.axis] = home_mm[this.axis] + this.slider.value * step_mm[this.axis];
+    const at = home_mm[this.axis] + this.slider.value * step_mm[this.axis];
+    const steps = Math.round((at - this.viewer.point[this.axis]) / step_mm[this.axis]);
+    this.direction = Math.abs(steps) === 1 ? steps : 0;
+    this.viewer.point[this.axis] = at;
     this.load();
   }
 
@@ -88,21 +94,37 @@ class Plane {
     this.viewer.moveTo(centre.map((mm, n) => mm + across * this.right[n] + down * this.down[n]));
   }
 
-  async fetch() {
-    const { scene, point, middle, tools, element } = this.viewer;
-    if (!scene) return;
-    const centre = middle.with(this.axis, point[this.axis]);
+  // The slice `ahead` steps from the present one, from the last few that were asked for if it can.
+  slice(ahead) {
+    const { scene, point, middle, tools } = this.viewer;
+    const at = point[this.axis] + ahead * scene.step_mm[this.axis];
+    const centre = middle.map((mm, n) => (n === this.axis ? at : mm));
     const width = scene.width_mm / tools.zoom.value;
     const match = scene.matches.length ? tools.match.value : "none";
-    const [x_mm, y_mm, z_mm] = centre;
+    const [x_mm, y_mm, z_mm] = centre.map((mm) => mm.toFixed(3));
     const query = { plane: this.name, x_mm, y_mm, z_mm, width_mm: width, match };
+    const url = `${scene.url}/slice?${new URLSearchParams({ ...query, window: tools.window.value })}`;
+    if (!this.recent.has(url)) {
+      const coming = ask(url).then(async (answer) => {
+        const [plan, scan] = await Promise.all([answer.plan, answer.scan].map(decode));
+        return { plan, scan, outlines: answer.outlines, centre, width, match };
+      });
+      coming.catch(() => this.recent.delete(url));
+      this.recent.set(url, coming);
+      if (this.recent.size > KEPT_SLICES) this.recent.delete(this.recent.keys().next().value);
+    }
+    return this.recent.get(url);
+  }
+
+  async fetch() {
+    const { scene, element } = this.viewer;
+    if (!scene) return;
     try {
-      const asked = new URLSearchParams({ ...query, window: tools.window.value });
-      const answer = await ask(`${scene.url}/slice?${asked}`);
-      const [plan, scan] = await Promise.all([answer.plan, answer.scan].map(decode));
+      const shown = await this.slice(0);
       if (scene !== this.viewer.scene) return;
-      this.shown = { plan, scan, outlines: answer.outlines, centre, width, match };
+      this.shown = shown;
       say(element, scene.notes.join(" "));
+      for (const ahead of [1, 2]) this.slice(ahead * this.direction);
     } catch (error) {
       this.shown = null; // an old slice must not stand in for the one that was asked for
       say(element, error.message);
@@ -113,7 +135,9 @@ class Plane {
   draw() {
     const context = this.canvas.getContext("2d");
     const caption = this.figure.querySelector("figcaption span");
-    context.clearRect(0, 0, this.canvas.width, this.canvas.height);
+    const size = Math.round(this.canvas.clientWidth * devicePixelRatio);
+    if (size && size !== this.canvas.width) this.canvas.width = this.canvas.height = size;
+    context.clearRect(0, 0, size, size);
     caption.textContent = "";
     if (!this.shown) return;
     const { scene, point, tools } = this.viewer;
@@ -152,6 +176,7 @@ class Viewer {
     Object.assign(this, { element, tools: form.elements, scene: null });
     this.planes = [...element.querySelectorAll("figure")].map((f) => new Plane(this, f));
     this.tools.home.addEventListener("click", () => this.scene && this.moveTo(this.scene.home_mm));
+    new ResizeObserver(() => this.draw()).observe(this.planes[0].figure);
     form.addEventListener("input", ({ target }) => {
       if (target.name === "scan") this.open();
       else if (target.name === "large") this.element.dataset.large = target.value;

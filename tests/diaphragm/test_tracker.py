@@ -1,4 +1,5 @@
 import pickle
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -42,7 +43,7 @@ def test_sides_hold_through_a_lateral_view_that_the_network_misnames():
 def test_a_heart_that_scores_higher_than_the_dome_is_rejected():
     def with_heart(at):
         heart = [seen("left", at, lift_mm=45, score=0.9)] * (20 <= at < 40)
-        return [seen("right", at), seen("left", at, score=0.6), *heart]
+        return [seen("right", at), seen("left", at, score=0.6 if heart else 0.9), *heart]
 
     frames = follow(with_heart, 50)
 
@@ -78,6 +79,20 @@ def test_a_lasting_shift_is_followed_and_raises_jump_at_the_set_limit(score, lim
     assert [(e.kind, 30 <= e.index <= 32) for e in events] == [("jump", True)] * jumps
     assert all(event.size_mm == pytest.approx(30, abs=6) for event in events)
     assert frames[-1].right.z_mm == pytest.approx(true_arc("right", 44, 30).v_mm, abs=1)
+
+
+@pytest.mark.parametrize(("last", "events"), [(30, []), (99, [("jump", "right", 32)])])
+def test_a_sideways_shift_is_a_jump_once_it_has_lasted(last, events):
+    def shifted(at):
+        sighting = seen("right", at, score=0.98)
+        arc = sighting.arc.moved_to(sighting.arc.u_mm + 35 * (30 <= at <= last), sighting.arc.v_mm)
+        return [replace(sighting, arc=arc)]
+
+    frames = follow(shifted, 36)
+
+    assert events_of(frames) == events
+    column = 49.5 + shifted(35)[0].arc.u_mm * 1.5 / 4
+    assert frames[-1].right.column == pytest.approx(column, abs=1)
 
 
 def test_a_dome_that_leaves_a_half_fan_is_null_and_not_lost():

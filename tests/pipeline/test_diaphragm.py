@@ -89,7 +89,7 @@ def test_a_truncated_file_is_named_and_the_others_keep_their_indices(tmp_path):
 
     named = [item.path for item in skipped] + [bad["path"] for bad in analysed.result["bad_files"]]
     assert named == [str(broken)]
-    assert [frame["time_s"] % 1 for frame in analysed.result["frames"]] == pytest.approx(
+    assert [frame["time_s"] for frame in analysed.result["frames"]] == pytest.approx(
         [0, 0.2, 0.6, 0.8]
     )
 

@@ -10,7 +10,8 @@ from isowatch.diaphragm.dome import SIDES
 from isowatch.diaphragm.motion import HEIGHT_READINGS, Array, Heights, Place, Viewpoint
 from isowatch.diaphragm.segmenter import Sighting
 
-LEAST_SCORE = 0.55  # with no history for or against it
+# Scores at which a sighting is as likely right as wrong: of a new dome, and of one seen before.
+EVEN_SCORES = (0.7, 0.5)
 MOST_FOR, MOST_AGAINST = 2.5, 3.0  # what history can add to the log odds, and take from them
 CLUTTER_MM2 = 6000.0  # a wrong outline is as likely to fall anywhere in an area of this size
 MISNAMED_SHARE = 0.15  # of its score, for an outline that the network gave to the other side
@@ -68,7 +69,7 @@ def choose(
                 for other in sightings
                 if other.side != side and not any(_overlap(other, mine) for mine in own)
             ]
-        rated = [(s, _odds(s), expected.support([s])) for s in own]
+        rated = [(s, _odds(s, expected.known[number]), expected.support([s])) for s in own]
         options.append(
             [(None, 0.0, 0.0), *(r for r in rated if r[1] + min(r[2], MOST_FOR) > -2 or r[1] > 0)]
         )
@@ -91,9 +92,9 @@ def choose(
     return tuple(sighting for sighting, _, _ in max(product(*options), key=worth))
 
 
-def _odds(sighting: Sighting) -> float:
-    score = min(max(sighting.score, 0.01), 0.99)
-    return float(np.log(score / (1 - score) * (1 - LEAST_SCORE) / LEAST_SCORE))
+def _odds(sighting: Sighting, is_known: bool) -> float:
+    score, even = min(max(sighting.score, 0.01), 0.99), EVEN_SCORES[is_known]
+    return float(np.log(score / (1 - score) * (1 - even) / even))
 
 
 def _bounded(support: float) -> float:

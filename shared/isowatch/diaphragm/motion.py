@@ -68,6 +68,10 @@ class Place:
         noise = np.diag([shift, shift, WANDER_MM**2 * (1 - kept**2)])
         self.belief.advance(np.diag([1, 1, kept]), noise)
 
+    def allow_shift(self, size_mm: float) -> None:
+        for axis in range(2):
+            self.belief.covariance[axis][axis] += (3 * size_mm) ** 2
+
     def scale(self, view: Viewpoint) -> float:
         """How much larger than life the dome appears in the isocentre's plane."""
         if view.angle_deg is None:

@@ -19,7 +19,9 @@ JUMP_STEP_S = 0.3  # the limit holds for frames up to this far apart, and then g
 CONFIRMING_FRAMES = 3
 STRONG_SCORE = 0.75
 OVERRULING_FRAMES = 3  # so many strong sightings in a row outweigh a history that rejects them
+SIDEWAYS_SLACK_MM = 20.0  # the apex of a flat dome slides this far with no motion
 SURPRISE = 3.0  # standard deviations
+LASTING_ERROR = 2.5  # a sideways error lasts for several frames, so each counts for less
 
 
 @dataclass(frozen=True)
@@ -29,13 +31,14 @@ class Event:
     index: int
     time_s: float | None
     size_mm: float | None = None  # of a jump, positive towards the head
+    sideways_mm: float | None = None
     frames: int | None = None  # in a row in which a lost dome should have been in view
 
 
 @dataclass(frozen=True)
 class TrackedFrame:
     index: int
-    time_s: float | None
+    time_s: float | None  # from the first frame
     angle_deg: float | None
     view: Viewpoint
     right: Dome | None
@@ -58,6 +61,7 @@ class Track:
     missed: int = 0  # frames since then in which it should have been in view
     overruled: int = 0  # frames in a row with a strong sighting that was not taken
     overruled_s: float = 0.0
+    strays: int = 0  # sightings in a row that lay far to one side
 
 
 @dataclass
@@ -67,6 +71,7 @@ class TrackerState:
     tracks: list[Track] = field(default_factory=lambda: [Track(Place.unknown(n)) for n in (0, 1)])
     heights: Heights = field(default_factory=Heights)
     next_index: int = 0
+    start_s: float | None = None
     time_s: float | None = None
     angle_deg: float | None = None
 
@@ -92,7 +97,9 @@ class Tracker:
         index = state.next_index if index is None else index
         geometry = geometry_of(frame)
         view = Viewpoint(geometry.head_up().angle_deg, geometry.sad_mm)
-        step_s = self._advance(index, frame.time_s, view)
+        state.start_s = frame.time_s if state.start_s is None else state.start_s
+        time_s = None if frame.time_s is None else frame.time_s - (state.start_s or 0.0)
+        step_s = self._advance(index, time_s, view)
         allowed = [s for s in segmentation.sightings if self.region.holds(_dome(s.arc, frame))]
         known = [t.found > 0 and t.overruled < OVERRULING_FRAMES - 1 for t in state.tracks]
         expected = Expectation.of([t.place for t in state.tracks], state.heights, view, known)
@@ -100,8 +107,9 @@ class Tracker:
 
         events = []
         for side, track, sighting in zip(SIDES, state.tracks, chosen, strict=True):
-            if sighting and (size_mm := self._take(track, sighting, view, segmentation)):
-                events.append(Event("jump", side, index, frame.time_s, size_mm=size_mm))
+            jump_mm = self._take(track, sighting, view) if sighting else None
+            if sighting and jump_mm and segmentation.shows(sighting.arc.u_mm, sighting.arc.v_mm):
+                events.append(Event("jump", side, index, time_s, *jump_mm))
             doubted = not sighting and any(
                 s.side == side and s.score > STRONG_SCORE for s in allowed
             )
@@ -113,14 +121,14 @@ class Tracker:
             if dome and dome.predicted:
                 track.missed += 1
                 if track.missed == self.limits.lost_frames:
-                    events.append(Event("lost", side, index, frame.time_s, frames=track.missed))
+                    events.append(Event("lost", side, index, time_s, frames=track.missed))
                 if not self._can_predict(track):
                     dome = None
             domes.append(dome)
         right, left = domes
         return TrackedFrame(
             index,
-            frame.time_s,
+            time_s,
             frame.angle_deg,
             view,
             right,
@@ -156,19 +164,22 @@ class Tracker:
         return step_s
 
     def _take(
-        self, track: Track, sighting: Sighting, view: Viewpoint, segmentation: Segmentation
-    ) -> float | None:
-        """Learn from the sighting. Returns the size of the jump, if it is one."""
+        self, track: Track, sighting: Sighting, view: Viewpoint
+    ) -> tuple[float, float] | None:
+        """Learn from the sighting. If it is a jump, returns how far headwards and sideways."""
         number, arc, heights = SIDES.index(sighting.side), sighting.arc, self.state.heights
         error_u_mm, error_v_mm = deviations_mm(sighting)
-        before_mm = track.z_mm * track.place.scale(view)
-        if track.overruled >= OVERRULING_FRAMES - 1:
-            track.place = Place.unknown(number)
-        reading, miss_mm = track.place.reading(view), arc.u_mm - track.place.u_mm(view)
+        limit_mm = self.limits.jump_mm * max(1, (track.unseen_s - track.overruled_s) / JUMP_STEP_S)
+        up_mm = arc.v_mm / track.place.scale(view) - track.z_mm
+        reading, aside_mm = track.place.reading(view), arc.u_mm - track.place.u_mm(view)
         spread_mm = np.sqrt(track.place.belief.spread(reading) + error_u_mm**2)
-        if abs(miss_mm) > SURPRISE * spread_mm:
-            track.place.belief.covariance[2][2] += error_u_mm**2
-        track.place.belief.correct(reading, miss_mm, error_u_mm)
+        is_stray = abs(aside_mm) > max(SURPRISE * spread_mm, SIDEWAYS_SLACK_MM)
+        track.strays = track.strays + 1 + track.overruled if is_stray else 0
+        if has_shifted := track.strays >= OVERRULING_FRAMES:
+            track.place.allow_shift(aside_mm)
+            track.strays = 0
+        if has_shifted or not is_stray:
+            track.place.belief.correct(reading, aside_mm, LASTING_ERROR * error_u_mm)
 
         z_mm = arc.v_mm / track.place.scale(view)
         reading, miss_mm = HEIGHT_READINGS[number], z_mm - heights.z_mm[number]
@@ -176,12 +187,11 @@ class Tracker:
             heights.allow_shift(number, miss_mm)
         heights.belief.correct(reading, miss_mm, error_v_mm)
 
-        change_mm = (arc.v_mm - before_mm) / track.place.scale(view)
-        limit_mm = self.limits.jump_mm * max(1, (track.unseen_s - track.overruled_s) / JUMP_STEP_S)
-        is_jump = track.found >= CONFIRMING_FRAMES and abs(change_mm) > limit_mm
+        is_jump = abs(up_mm) > limit_mm or (has_shifted and abs(aside_mm) > limit_mm)
+        is_jump &= track.found >= CONFIRMING_FRAMES
         track.arc, track.z_mm, track.found = arc, z_mm, track.found + 1
         track.unseen_s, track.missed = 0.0, 0
-        return change_mm if is_jump and segmentation.shows(arc.u_mm, arc.v_mm) else None
+        return (float(up_mm), float(aside_mm)) if is_jump else None
 
     def _answer(
         self,

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 from scipy import ndimage
 
@@ -43,10 +44,13 @@ def _sample(
     kernel = Image.Resampling.LANCZOS if rng.random() < 0.7 else Image.Resampling.BILINEAR
     picture = Image.fromarray(example.integrals.astype(np.float32))
     integrals = np.asarray(picture.resize(size.tolist(), kernel, box)).clip(0)
-    intensity, beam, is_film = _exposed(integrals, example, rng)
-
     corner_mm = np.array(example.geometry.to_panel_mm(start[0] - 0.5, start[1] - 0.5, SHAPE))
     corner_mm /= example.geometry.magnification
+    if "left" in example.outlines and rng.random() < 0.2:
+        arc = example.outlines["left"][1]
+        apex = np.array([arc.u_mm - corner_mm[0], corner_mm[1] - arc.v_mm]) * zoom / PIXEL_MM
+        _add_stomach_gas(integrals, apex, arc.curvature_per_mm * PIXEL_MM, rng)
+    intensity, beam, is_film = _exposed(integrals, example, rng)
     mirrored = bool(rng.random() < 0.5)
     left_mm, right_mm, top_mm, bottom_mm = (np.array(beam.open_field(size[::-1])) + 0.5) * PIXEL_MM
     # Cells in mm from the corner of the frame as it was before mirroring; y runs down.
@@ -124,6 +128,22 @@ def _exposed(
     elif rng.random() < 0.2:
         intensity = intensity + np.float32(10 ** rng.uniform(0.5, 3))  # a dark level left in
     return intensity.astype(np.float32), beam, is_film
+
+
+def _add_stomach_gas(
+    integrals: Floats, apex: NDArray[np.float64], curvature: float, rng: np.random.Generator
+) -> None:
+    """A bubble can leave only a thin line of the left dome, and is seldom so large in a CT."""
+    rows, columns = np.indices(integrals.shape, np.float32)
+    under = rows - apex[1] - curvature * (columns - apex[0]) ** 2 - rng.uniform(1.5, 7)
+    width, height = rng.uniform([8, 5], [24, 18])
+    across = (columns - apex[0] - rng.normal(0, 6)) / width
+    depth = np.sqrt((1 - across**2 - (under / height - rng.uniform(0.2, 1)) ** 2).clip(0))
+    depth *= (under / 2).clip(0, 1)
+    if rng.random() < 0.5:  # upright, it lies on a level of fluid
+        depth *= (apex[1] + 6 + rng.uniform(0.6, 1.6) * height - rows).clip(0, 1)
+    integrals -= depth * width * rng.uniform(0.03, 0.09)
+    integrals.clip(0, out=integrals)
 
 
 def _add_objects(integrals: Floats, rng: np.random.Generator) -> None:

@@ -16,7 +16,7 @@ from isowatch.learning.training import Schedule, digest, export_onnx, fastest_pr
 from isowatch.models import DESCRIPTION_FILE, StoredModel, open_model
 from isowatch.simulate.collection import read_collection
 
-STEPS = 13_000
+STEPS = 16_000
 FRAMES = 28_000
 
 

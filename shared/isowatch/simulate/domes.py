@@ -20,6 +20,7 @@ SMALLEST_LUNG_ML = 15.0
 SMALLEST_UNMARKED_LUNG_ML = 200.0
 SMALLEST_DOME_MM2 = 1000.0
 LANDMARK_ERROR_MM = 20.0
+HORN_MM = 14.0  # half its width, at most
 OUTLINE_STEP_MM = 3.0
 
 
@@ -144,7 +145,19 @@ def _dome_patch(floor_mm: NDArray[np.float64], pixel_mm: float) -> Mask:
         kept = gentle & (over_mm < max(4.0, 2 * over_mm[kept].std()))
     # The steep flanks count too, where they fall away from the top.
     flank = known & (over_mm < 3) & (floor_mm < np.quantile(floor_mm[kept], 0.7)) & (slope < 3)
-    return _largest(ndimage.binary_opening(kept | flank))
+    return _without_horns(_largest(ndimage.binary_opening(kept | flank)), floor_mm, pixel_mm)
+
+
+def _without_horns(patch: Mask, floor_mm: NDArray[np.float64], pixel_mm: float) -> Mask:
+    """A tongue of lung that climbs round the heart is narrow, and rises from the dome's body."""
+    deep = ndimage.distance_transform_edt(ndimage.binary_fill_holes(patch), pixel_mm) > HORN_MM
+    if deep.sum() * pixel_mm**2 < SMALLEST_DOME_MM2 / 4:
+        return patch
+    away_mm, nearest = ndimage.distance_transform_edt(
+        ~(_largest(deep) & patch), pixel_mm, return_indices=True
+    )
+    is_horn = (away_mm > 1.5 * HORN_MM) & (floor_mm > floor_mm[tuple(nearest)])
+    return _largest(patch & ~is_horn)
 
 
 def _largest(mask: Mask) -> Mask:

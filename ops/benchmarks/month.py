@@ -167,14 +167,16 @@ def score(name, found, month):
         }
         kind, is_right = ("errors", truth.error in flags) if truth.error else ("correct", not flags)
         counts[kind] += 1
+        counts["errors flagged"] += bool(truth.error and flags)
         counts[f"{kind} wrong"] += not is_right
         if not is_right or len(same) != 1:
             print(f"  {truth.patient_id}, {story}, {truth.first_beam_at}: {flags or 'no flag'}")
     print(
         f"{name}: {counts['once']} of {len(month.truths)} treated fractions appear exactly once,"
-        f" and {len(left)} others appear; {counts['errors'] - counts['errors wrong']} of"
-        f" {counts['errors']} errors are flagged by their own check; {counts['correct wrong']} of"
-        f" {counts['correct']} correct fractions are flagged; {len(found) - len(clinical)} are QA."
+        f" and {len(left)} others appear; {counts['errors flagged']} of {counts['errors']} errors"
+        f" are flagged, {counts['errors'] - counts['errors wrong']} by their own check;"
+        f" {counts['correct wrong']} of {counts['correct']} correct fractions are flagged;"
+        f" {len(found) - len(clinical)} are QA."
     )
 
 

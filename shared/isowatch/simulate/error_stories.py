@@ -3,15 +3,18 @@
 from dataclasses import replace
 from datetime import timedelta
 
+import numpy as np
+
 from isowatch.checks.protocol import Matched
 from isowatch.checks.verdict import Check
-from isowatch.geometry.anatomy import Region
+from isowatch.geometry.anatomy import Landmarks, Region
 from isowatch.geometry.rigid import as_vector
 from isowatch.simulate import normal_stories
 from isowatch.simulate.breathing import Breathing
 from isowatch.simulate.fraction_images import Body
 from isowatch.simulate.normal_stories import Times, begin
 from isowatch.simulate.phantom import make_patient
+from isowatch.simulate.phantom.physique import DISC_Z_MM, disc_below_mm
 from isowatch.simulate.treatment import MINUTE, Treatment
 
 
@@ -19,8 +22,19 @@ def one_vertebra_off(t: Treatment, times: Times) -> None:
     spine = t.aim(matched=Matched.BONE, on_spine=True)
     plan = t.plan("Spine", len(times), spine)
     t.ordinary(plan, times[:-1])
-    day = t.usual_day(setup_mm=(2, -1, -24))
-    t.treat(t.set_up(plan, times[-1], day, off_mm=(0, 0, -26)), Check.ALIGNMENT)
+    level_mm = _vertebra_mm(t.anatomy.landmarks, spine.target_mm[2])
+    day = t.usual_day(setup_mm=(2, -1, 2 + level_mm))
+    t.treat(t.set_up(plan, times[-1], day, off_mm=(0, 0, level_mm)), Check.ALIGNMENT)
+
+
+def _vertebra_mm(landmarks: Landmarks, z_mm: float) -> float:
+    """The phantom's own height of a vertebra there."""
+    assert landmarks.l2_l3_mm is not None
+    assert landmarks.c7_t1_mm is not None
+    low_mm, high_mm = disc_below_mm("L2"), disc_below_mm("C7")
+    scale = (landmarks.c7_t1_mm - landmarks.l2_l3_mm) / (high_mm - low_mm)
+    discs_mm = landmarks.l2_l3_mm + scale * (DISC_Z_MM - low_mm)
+    return float(np.interp(z_mm, (discs_mm[1:] + discs_mm[:-1]) / 2, np.diff(discs_mm)))
 
 
 def poor_match(t: Treatment, times: Times) -> None:

@@ -151,10 +151,10 @@ def _keep_header(store: Store, digest: str) -> None:
     ):
         try:
             dataset = pydicom.dcmread(file, stop_before_pixels=True, force=True)
-        except OSError:
-            raise
-        except Exception:  # damaged since it came: the chart could not read it either
-            return
+        except Exception as error:
+            if isinstance(error, OSError) and error.errno:
+                raise
+            return  # damaged since it came: the chart could not read it either
         if dataset.file_meta.get("TransferSyntaxUID") == uid.DeflatedExplicitVRLittleEndian:
             dataset.save_as(new)
         else:

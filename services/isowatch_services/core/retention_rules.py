@@ -9,6 +9,7 @@ from sqlalchemy.orm import Session, aliased
 from isowatch.checks.verdict import Verdict
 from isowatch.formats.header import Role
 from isowatch_services.core import holds
+from isowatch_services.core.planner import unindexed
 from isowatch_services.core.standing import UNSETTLED, ReviewState
 from isowatch_services.core.tables import (
     Chart,
@@ -45,7 +46,7 @@ def _needs(db: Session, before: datetime) -> dict[str, Condition]:
         Fraction.withdrawn_at.is_(None),
     )
     is_patient = Chart.patient_key == Series.patient_key
-    is_own, is_unsent = Result.series_id == Series.id, Delivery.sent_at.is_(None)
+    is_own, is_unsent = Result.series_id == Series.id, unindexed(Delivery.sent_at).is_(None)
     is_undone = Job.state != JobState.DONE  # one that is set aside can be tried again
     is_unsettled = Fraction.review_state.in_(UNSETTLED) & or_(
         Fraction.verdict.is_distinct_from(Verdict.PASS),

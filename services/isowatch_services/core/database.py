@@ -37,6 +37,8 @@ class Database:
         if backend == "sqlite":
             event.listen(self.engine, "connect", _set_up_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)
+        else:
+            event.listen(self.engine, "connect", _set_up_postgresql)
         writing = self.engine.execution_options(writes=True)
         self._readers = sessionmaker(self.engine)
         self.writers = sessionmaker(writing, expire_on_commit=False)
@@ -84,6 +86,12 @@ def _set_up_sqlite(connection: Any, _record: object) -> None:
     connection.isolation_level = None  # transactions begin below
     for pragma in _SQLITE_PRAGMAS:
         connection.execute(f"PRAGMA {pragma}")
+
+
+def _set_up_postgresql(connection: Any, _record: object) -> None:
+    # Compiling an overestimated index lookup takes a hundred times as long as running it.
+    connection.execute("SET jit = off")
+    connection.commit()
 
 
 def _begin_sqlite(connection: Connection) -> None:

@@ -20,8 +20,8 @@ Not measured yet: run `isowatch evaluate diaphragm --ct-folder CTS --model FOLDE
 
 ## Known failures
 
-The apex of a flat dome is poorly placed sideways. In a lateral view with no earlier frames, the sides
-can be swapped. Effusion, a collapsed lower lobe, a hernia and children have not been tried.
+The apex of a flat dome is poorly placed sideways. In a lone lateral view the sides can be swapped.
+Effusion, a collapsed lower lobe, a hernia and children have not been tried.
 
 ## Rebuilding it
 

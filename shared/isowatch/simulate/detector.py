@@ -102,7 +102,7 @@ def expose(
     rows, columns = integrals.shape
     u_mm, _ = geometry.to_panel_mm(np.arange(columns), 0, integrals.shape)
     if beam.couch:
-        integrals = np.add(integrals, beam.couch.line_integrals(geometry, u_mm))
+        integrals = np.add(integrals, beam.couch.line_integrals(geometry, u_mm), dtype=np.float32)
     integrals = integrals / (1 + np.float32(beam.hardening) * integrals)
     across = np.exp(-beam.bow_tie * (1 - np.exp(-((u_mm / beam.bow_tie_mm) ** 2))))
     left, right, top, bottom = beam.open_field(integrals.shape)

@@ -1,6 +1,7 @@
 """A frame's stored values, and the radiation that they stand for."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -136,11 +137,16 @@ class PixelSource:
             stored = (stored << self.unused_bits) >> self.unused_bits
         return stored.reshape(self.shape)
 
+    @cached_property
+    def _whole(self) -> Dataset:
+        return read_dicom(self.path)
+
     def _decode(self, frame: int) -> NDArray[Any]:
         try:
             try:
                 return pixel_array(self.path, index=frame)
             except Exception:  # from a path, pydicom needs a preamble and cannot inflate
-                return pixel_array(read_dicom(self.path), index=frame)
+                whole = self._whole if self.frames > 1 else read_dicom(self.path)
+                return pixel_array(whole, index=frame)
         except Exception as error:  # each decoder raises its own kind
             raise InputError(f"Its pixels cannot be decoded: {error}") from error

@@ -147,7 +147,7 @@ def _in_order(objects: Sequence[_Object]) -> list[StoredFrame]:
     timed &= bool(whole) or any(len(o.frames) > 1 for o in objects)
     ordered = sorted(
         zip(starts_s, (o.frames for o in objects), strict=True),
-        key=lambda pair: (pair[0], pair[1][0].instance_number or 0, pair[1][0].name),
+        key=lambda pair: (pair[0], pair[1][0].instance_number or 0, pair[1][0].sop_uid),
     )
     frames: list[StoredFrame] = []
     for start_s, members in ordered:

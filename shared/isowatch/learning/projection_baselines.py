@@ -4,7 +4,7 @@ They run in Keras alone: exporting VGG-16 to ONNX takes more memory than most ma
 """
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from math import ceil
 from pathlib import Path
 from typing import Any
@@ -31,13 +31,15 @@ WARM_UP_EPOCHS, EPOCHS = 50, 100
 LEARNING_RATE = 0.001
 BATCH = 8
 _APPLICATIONS = {"vgg16": "VGG16", "xception": "Xception", "inception_v3": "InceptionV3"}
-_IMAGENET_SPREAD_BGR = 255 * np.array([0.225, 0.224, 0.229], np.float32)
+_TIMM_MEAN = 255 * np.array([0.485, 0.456, 0.406], np.float32)
+_TIMM_SPREAD = 255 * np.array([0.229, 0.224, 0.225], np.float32)
 
 
 @dataclass(frozen=True)
 class Baseline:
     architecture: str
     network: keras.Model  # ends in the classification layer's logits
+    from_timm: bool  # whose weights expect another scale of input than Keras's
 
     @classmethod
     def build(cls, architecture: str, weights: str | None = None) -> "Baseline":
@@ -52,13 +54,13 @@ class Baseline:
         except Exception as error:  # a failed download raises the base class
             raise InputError(f"{weights} gives no weights for {architecture}: {error}") from error
         logits = keras.layers.Dense(len(REGIONS))(whole.layers[-2].output)
-        return cls(architecture, keras.Model(whole.input, logits))
+        return cls(architecture, keras.Model(whole.input, logits), from_timm)
 
     @classmethod
     def load(cls, model: StoredModel) -> "Baseline":
         baseline = cls.build(model.description["architecture"])
         baseline.network.load_weights(model.path / WEIGHTS_FILE)
-        return baseline
+        return replace(baseline, from_timm=model.description["from_timm"])
 
     def picture(self, frame: Frame) -> NDArray[np.uint8]:
         """Log normalised, mapped to 8 bits, and rebinned to the network's input."""
@@ -70,6 +72,8 @@ class Baseline:
         colour = np.repeat(
             np.asarray(pictures, np.float32).reshape(-1, *pictures.shape[1:3], 1), 3, -1
         )
+        if self.from_timm:
+            return (colour - _TIMM_MEAN) / _TIMM_SPREAD
         return getattr(keras.applications, self.architecture).preprocess_input(colour)
 
     def classify(self, frame: Frame) -> FrameLabel:
@@ -106,6 +110,7 @@ def train_baseline(ct_folder: Path, out: Path, recipe: BaselineRecipe) -> Stored
     out.mkdir(parents=True, exist_ok=True)
     baseline.network.save_weights(out / WEIGHTS_FILE)
     description = {"kind": BASELINE_KIND, "name": recipe.architecture, **asdict(recipe)}
+    description["from_timm"] = baseline.from_timm
     subjects = sorted({subject.subject for subject in training})
     description["training"] = {"frames": len(labels), "steps": steps, "subjects": subjects}
     (out / DESCRIPTION_FILE).write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
@@ -162,8 +167,6 @@ def _load_timm_vgg(network: keras.Model, path: str) -> None:
     with safe_open(path, "numpy") as stored:
         for name, layer in zip(names, weighted, strict=True):
             kernel = stored.get_tensor(f"{name}.weight").transpose(2, 3, 1, 0)
-            if name == names[0]:  # Keras feeds it centred BGR, and timm standardised RGB
-                kernel = kernel[:, :, ::-1] / _IMAGENET_SPREAD_BGR[:, None]
             layer.set_weights(
                 [kernel.reshape(layer.kernel.shape), stored.get_tensor(f"{name}.bias")]
             )

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from functools import cache
 
 import numpy as np
@@ -9,7 +10,7 @@ import numpy as np
 from isowatch.errors import InputError
 from isowatch.formats.frames import FrameSeries, StoredFrame
 from isowatch.pipeline.run import Run
-from isowatch.projection.classifier import THRESHOLDS, ProjectionClassifier
+from isowatch.projection.classifier import ProjectionClassifier
 from isowatch.projection.regions import INVERTED, LIMB, NO_PATIENT, UPSIDE_DOWN
 
 PROBES = 7
@@ -25,7 +26,12 @@ _SURELY_A_PATIENT = 0.85
 
 
 def frames_of(run: Run) -> FrameSeries:
-    series = FrameSeries(run.series, run.settings.get("kv_angle", "source"))
+    # In the node a file's name is its digest, which tells a reader nothing.
+    files = [
+        replace(file, name=f"image {file.header.sop_uid}") if file.name == file.digest else file
+        for file in run.series
+    ]
+    series = FrameSeries(files, run.settings.get("kv_angle", "source"))
     settle(series)
     return series
 
@@ -65,7 +71,7 @@ def _is_better(
     changed = [other for frame in probes if (other := change(frame))]
     if not changed or (before := _mean_outputs(probes)) is None or before[output] < _LEAST_DOUBT:
         return False
-    if before[NO_PATIENT] > THRESHOLDS.max_other_probability:  # a phantom gets no second chance
+    if before[NO_PATIENT] > 0.5:  # a phantom gets no second chance
         return False
     after = _mean_outputs(changed)
     if after is None or after[:LIMB].sum() < _SURELY_A_PATIENT:

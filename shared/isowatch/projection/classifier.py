@@ -33,7 +33,7 @@ UNCLEAR = "No region is clearly the likeliest."
 class Thresholds:
     min_frame_probability: float = 0.35
     min_series_probability: float = 0.45
-    max_other_probability: float = 0.5  # of a limb and no patient together
+    max_other_probability: float = 0.3  # of a limb and no patient together
     max_wrong_way_probability: float = 0.5  # of being inverted, or upside down
     min_answered_share: float = 0.5  # of the frames that are not blank
 

@@ -2,7 +2,7 @@
 
 From the repository's root:
 `python -m ops.benchmarks.dashboard_speed [sqlite|postgresql] [FRACTIONS]`.
-It needs dcmtk, Chromium and 15 GB in the temporary folder, and takes about ten minutes a database.
+It needs dcmtk, Chromium and 15 GB in the temporary folder, and takes about six minutes a database.
 """
 
 import re

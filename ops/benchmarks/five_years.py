@@ -244,6 +244,8 @@ def multiply(node, fractions):
         _finish_courses(db)
         _scratch.drop_all(db)
         for name, table in {} if is_sqlite else TABLES.items():
+            # A clinic's tables were vacuumed over the years, not all while they are being timed.
+            db.exec_driver_sql(f"ALTER TABLE {name} SET (autovacuum_enabled = false)")
             sequence = func.pg_get_serial_sequence(name, "id")
             db.execute(select(func.setval(sequence, func.coalesce(func.max(table.c.id), 1))))
         if not is_sqlite:

@@ -27,6 +27,8 @@ from isowatch_services.dashboard.selection import Selection
 from isowatch_services.dashboard.standing import Standing, State, standing_of, state_of_fraction
 
 MOST_EARLIER = 100  # of each kind; the next ones appear as these are signed
+# Not a join, for which PostgreSQL would read every review.
+_LAST_REVIEW = select(func.max(Review.id)).where(Review.result_id == Result.id).scalar_subquery()
 
 
 class Group(StrEnum):
@@ -131,16 +133,15 @@ def _fraction_rows(db: Session, chosen: Selection, open_only: bool) -> tuple[lis
     return rows, has_more
 
 
-def _signers(db: Session, fraction_ids: list[int]) -> dict[int, str]:
-    last = (
-        select(Result.fraction_id, func.max(Review.id).label("id"))
-        .join(Review)
+def _signers(db: Session, fraction_ids: list[int]) -> dict[int | None, str]:
+    last = db.execute(
+        select(func.max(_LAST_REVIEW), Result.fraction_id)
         .where(Result.fraction_id.in_(fraction_ids))
         .group_by(Result.fraction_id)
-        .subquery()
     )
-    names = select(last.c.fraction_id, func.coalesce(Review.owner, Review.reviewer))
-    return dict(db.execute(names.join(Review, Review.id == last.c.id)).all())
+    fractions = {review_id: fraction_id for review_id, fraction_id in last if review_id}
+    names = select(Review.id, func.coalesce(Review.owner, Review.reviewer))
+    return {fractions[id_]: name for id_, name in db.execute(names.where(Review.id.in_(fractions)))}
 
 
 def _fraction_entry(row: Any, chosen: Selection, signer: str) -> Entry:
@@ -180,7 +181,7 @@ def _loose_series(db: Session, chosen: Selection, zone: ZoneInfo) -> Sequence[Se
     of_day = received_on(chosen.day, zone), Series.role.in_(ANALYSED_ROLES), is_loose()
     ids = set(db.scalars(select(Series.id).where(*of_day)))
     flags = select(Result.series_id).filter_by(fraction_id=None, kind="check", superseded_at=None)
-    flags = flags.where(Result.body["verdict"].as_string() == Verdict.FLAG, ~Result.reviews.any())
+    flags = flags.where(Result.body["verdict"].as_string() == Verdict.FLAG, _LAST_REVIEW.is_(None))
     flagged = set(db.scalars(flags)) if chosen.is_today else set()
     results = selectinload(Series.results)
     found = db.scalars(

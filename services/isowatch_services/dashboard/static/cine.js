@@ -14,6 +14,7 @@ function start(part) {
     Object.assign(canvas, { width: image.width, height: image.height });
     const context = canvas.getContext("2d");
     context.drawImage(image, 0, 0);
+    Object.assign(context, { shadowColor: "#000", shadowBlur: 4 }); // for a line over white
     for (const dome of frame.domes) {
       stroke(context, dome.points, dome.colour, dome.predicted ? [3, 3] : []);
       context.fillStyle = dome.colour;

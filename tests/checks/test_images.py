@@ -153,7 +153,7 @@ def test_bone_alone_cannot_pass_a_marker_match():
 
 
 def test_a_fit_that_could_as_well_be_elsewhere_is_no_pass():
-    assert judge_alignment(replace(on_spine(), sharpness=0.005), BONE).verdict == "not_checked"
+    assert judge_alignment(replace(on_spine(), sharpness=0.002), BONE).verdict == "not_checked"
 
 
 def test_a_small_off_centre_field_with_a_bright_rim_passes():

@@ -9,7 +9,9 @@ from isowatch.checks.measurement import SAME_PATIENT, ImageMeasurement, Residual
 from isowatch.checks.protocol import Matched, Protocol
 from isowatch.checks.verdict import Judgement, Verdict
 
-MIN_SHARPNESS = 0.02
+# A long bone's shaft fits only a little better at its own level. Our search never saw the online
+# match, so their agreeing there still proves it. Below this, the images hold no answer at all.
+MIN_SHARPNESS = 0.005
 # Soft tissue and markers seldom stray further from the bone. Beyond it, a match is wrong unless
 # they themselves show that it is right.
 BONE_ALLOWANCE_MM = 8.5

@@ -91,7 +91,8 @@ def _drain(rig):
                 left = db.scalar(select(func.count()).where(is_open))
             if left != last:
                 last, changed_s = left, time.monotonic()
-                bar.update(left - bar.n)
+                bar.n = left
+                bar.refresh()
 
 
 @click.command(help=__doc__, context_settings={"show_default": True})

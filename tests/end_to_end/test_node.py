@@ -9,6 +9,7 @@ import pytest
 from playwright.sync_api import expect
 
 from isowatch.geometry.anatomy import Region
+from isowatch_services.core import SERVICES
 from tests.support import scans
 from tests.support.programs import dciodvfy_errors, free_ports, storescu, wait_until
 from tests.support.servers import Orthanc, Served, redis
@@ -55,8 +56,11 @@ def test_a_real_cbct_comes_back_to_the_pacs_and_the_dashboard(
 
         delivered = wait_for_objects(pacs, 2)
         (result,) = node.results(kind="region")
-        expect(page.locator("tbody tr")).to_contain_text("thorax", timeout=60_000)
-        page.wait_for_function("() => document.querySelector('tbody img').naturalWidth > 100")
+        wait_until(lambda: node.results(kind="fraction"), "the fraction")
+        page.goto(f"{node.url}/fractions/1")
+        expect(page.get_by_text("thorax and abdomen").first).to_be_attached()
+        page.get_by_role("link", name="Today").click()
+        expect(page.locator("#unchecked tbody tr")).to_contain_text(result["patient_id"])
 
     assert (result["status"], result["region"]) == ("ok", "thorax_abdomen")
     assert sorted(dataset.Modality for dataset in delivered) == ["SEG", "SR"]
@@ -83,13 +87,13 @@ def test_nothing_acknowledged_is_lost_when_every_process_is_killed(backends, tmp
     with node.running(), ExitStack() as later:
         storescu(node.port, tmp_path / "scan2", tmp_path / "scan3")
         services = node.services()
-        assert len(services) == 6
+        assert len(services) == len(SERVICES)
         for service in services:
             service.kill()
         later.enter_context(pacs.running())  # it was down until now
         delivered = wait_for_objects(pacs, 2 * len(series))
         wait_until(node.is_ready, "the restarted services")
-        results = node.results(superseded="true")
+        results = node.results(kind="region", superseded="true")
 
     assert sorted(result["patient_id"] for result in results) == ["P0", "P1", "P2", "P3"]
     assert {(result["region"], result["slices"]) for result in results} == {("pelvis", len(images))}
@@ -106,15 +110,14 @@ def test_a_reviewer_corrects_a_label_and_a_senders_text_stays_text(page, tmp_pat
     node.command("import", tmp_path / "scan")  # before the node runs
     with node.running():
         sign_in(page, node)
-        expect(page.locator("tbody .badge")).to_have_text("labelled", timeout=60_000)
+        expect(page.locator("tbody .badge")).to_have_text("not checked", timeout=60_000)
         page.get_by_role("link", name="<script>alert(1)</script>, <b>Zoë").click()
-        page.get_by_label("Region").select_option("extremity")
-        page.get_by_label("Comment").fill("<i>an arm</i>")
-        page.get_by_role("button", name="Sign", exact=True).click()
+        page.locator("select[name=region]").select_option("extremity")
+        page.get_by_label("Remark").fill("<i>an arm</i>")
+        page.get_by_role("button", name="Set the label").click()
         expect(page.locator("q")).to_have_text("<i>an arm</i>")
-        page.get_by_role("link", name="Back to the day").click()
-        expect(page.locator("tbody .badge")).to_have_text("corrected")
-        (result,) = node.results()
+        page.get_by_role("link", name="Today").click()
+        (result,) = node.results(kind="region")
     expect(page.get_by_text("This page is out of date")).to_be_visible(timeout=60_000)
 
     assert faults == []
@@ -135,12 +138,11 @@ def test_a_port_in_use_stops_the_start_with_its_cause(tmp_path):
 def test_the_demo_starts_a_node_and_then_finds_it_running(tmp_path):
     node = Served(tmp_path)
     with node.running("demo", "--scans", "1"):
-        wait_until(node.results, "the first scan")
-        again = node.command("demo", "--scans", "2", "--seed", "1")
-        wait_until(lambda: len(node.results()) == 3, "the other scans")
+        (first,) = wait_until(
+            lambda: [r for r in node.results(kind="fraction") if r["treated"]], "the first fraction"
+        )
+        again = node.command("demo", "--scans", "1", "--seed", "1")
+        wait_until(lambda: len(node.results(kind="region")) == 2, "the other scan")
 
-        assert node.url in again.stdout
-        head, *pelvic = node.results()
-        assert (head["patient_id"], head["region"]) == ("DEMO-002", "head_neck")
-        # The isocentre is random, and the thighs may fill half of such a scan.
-        assert all("pelvis" in [result["region"], *result["also_shows"]] for result in pelvic)
+    assert node.url in again.stdout
+    assert (first["patient_id"], first["number"], first["commissioned"]) == ("DEMO-001", 1, False)

@@ -13,6 +13,7 @@ from isowatch_services.core.intake import analyse_again
 from isowatch_services.core.models import activate
 from isowatch_services.core.tables import Delivery, Job, Series
 from tests.support import deliveries, scans
+from tests.support.charts import checked
 from tests.support.deliveries import COMMISSIONED
 from tests.support.nodes import analysed, current_results, document, rows, run_analyses
 from tests.support.programs import dciodvfy_errors
@@ -65,12 +66,14 @@ def test_a_course_is_checked_against_its_first_fraction_in_any_order(clinic, cou
     assert flag["fraction_id"] == f"{course.plan.SOPInstanceUID}/3"
     assert flag["reference_uid"] == first.SOPInstanceUID
     assert flag["shifts"][1]["shift_mm"] == pytest.approx(15, abs=4)
-    assert {job.queue for job in rows(node, Job)} == {"pg", "exchange"}
+    assert {job.queue for job in rows(node, Job, Job.task != "chart")} == {"pg", "exchange"}
     (measured,) = [r for r in results if r.kind == "pgt" and r.body["fraction"] == 3]
     report = document(node, measured, "sr")
     assert report.StudyInstanceUID == course.plan.StudyInstanceUID
     assert "FLAG" in str(report)
     assert [dciodvfy_errors(path) for path in scans.save([report, first], tmp_path)] == [[], []]
+    joined = {(f.name, f.machine, f.checks["range"]["verdict"]) for f in checked(node, [])}
+    assert joined == {(c["fraction_id"], "GANTRY1", c["verdict"]) for c in checks(results)}
 
 
 @pytest.mark.parametrize(

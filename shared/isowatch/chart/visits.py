@@ -1,5 +1,6 @@
 """One visit's scans and beams as a session for each plan. The beams' times tell what a scan was."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from datetime import datetime, timedelta
 from typing import TypeVar
@@ -47,6 +48,11 @@ class VisitReader:
 
     def sessions(self, visit: list[Event]) -> list[Session]:
         scans, beams = _only(Scan, visit), _only(Beam, visit)
+        by_number = defaultdict(list)
+        for event in visit if not (scans or beams) else ():
+            by_number[event.origin and event.origin.file.header.fraction].append(event)
+        if len(by_number.keys() - {None}) > 1:  # prompt-gamma deliveries that were sent together
+            return [session for part in by_number.values() for session in self.sessions(part)]
         sessions = self._treated([beam for beam in beams if beam.treats])
         imaged = set(filter(None, map(self._plan_imaged, scans))) if sessions else set()
         for session in sessions:

@@ -133,6 +133,14 @@ def test_heights_at_the_patient_are_free_of_the_changing_magnification():
     assert np.abs(scan.trace.z_mm - true_mm).max() < 1
 
 
+@pytest.mark.parametrize(("moved", "slipped"), [(["right"], True), (["right", "left"], False)])
+def test_one_dome_that_leaps_alone_casts_doubt_on_the_scan(moved, slipped):
+    def shifted(at):
+        return [seen(side, at, -50 * (at >= 20 and side in moved), 0.99) for side in APEXES_MM]
+
+    assert track_scan(scripted_frames(30), Tracker(Script(shifted))).may_have_slipped == slipped
+
+
 def test_the_state_does_not_grow():
     tracker, sizes = Tracker(Script(both)), []
     for frame in scripted_frames(200):

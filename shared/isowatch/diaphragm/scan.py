@@ -14,6 +14,8 @@ from isowatch.diaphragm.tracker import Event, TrackedFrame, Tracker
 from isowatch.errors import InputError
 from isowatch.geometry.projection import Frame
 
+SLIP_MM = 30.0
+
 
 @dataclass(frozen=True)
 class TrackedScan:
@@ -33,6 +35,20 @@ class TrackedScan:
     @property
     def events(self) -> list[Event]:
         return [event for frame in self.frames for event in frame.events]
+
+    @property
+    def may_have_slipped(self) -> bool:
+        """One dome leapt or strayed without the other, as when the tracker takes another edge."""
+        apart_mm = np.subtract(*(Trace.of_side(self.frames, side).z_mm for side in SIDES))
+        apart_mm = apart_mm[np.isfinite(apart_mm)]
+        if apart_mm.size and np.ptp(np.quantile(apart_mm, [0.02, 0.98])) > SLIP_MM:
+            return True
+        jumps = [event for event in self.events if event.size_mm is not None]
+        return any(
+            not any(o.side != jump.side and abs(o.index - jump.index) <= 3 for o in jumps)
+            for jump in jumps
+            if jump.side == self.trace.side and abs(jump.size_mm or 0) > SLIP_MM
+        )
 
     def details(self, surrogate: Surrogate | None = None) -> dict[str, Any]:
         """The keys of a `diaphragm` result."""

@@ -98,6 +98,8 @@ def _doubt(scan: TrackedScan, series: FrameSeries) -> str | None:
         return "The frames are blank."
     if domes and max(abs(stored.couch_deg) for stored in series.frames) > MOST_COUCH_DEG:
         return f"The couch is turned by over {MOST_COUCH_DEG:g}°, so rows are not heights."
+    if scan.may_have_slipped:
+        return "One dome moved far without the other, so the tracker may have taken another edge."
     if domes and (share := np.mean([dome.predicted for dome in domes])) > MOST_PREDICTED:
         return f"The domes are hard to see: {share:.0%} of the points are predicted."
     return None

@@ -57,7 +57,7 @@ def test_the_wheel_serves_a_scan(clone, install, tmp_path):
 
     with Served(tmp_path, [install(wheel)]).running() as node:
         storescu(node.port, tmp_path / "scan")
-        (result,) = wait_until(node.results, "the result")
+        (result,) = wait_until(lambda: node.results(kind="region"), "the result")
         assert http.get(f"{node.url}/login").ok
         assert http.get(f"{node.url}/static/style.css").ok
 

@@ -107,8 +107,9 @@ class Fraction:
         # A prompt-gamma delivery names its detector, not the machine.
         named = [
             event.machine
-            for s in self.sessions
-            for event in (*s.beams, *s.scans, *s.imaging_beams, *s.planar_images)
+            for session in self.sessions
+            for event in session.events
+            if not isinstance(event, Attachment) or event in session.planar_images
         ]
         planned = [beam.machine for beam in self.plan.beams] if self.plan else []
         return next(filter(None, named + planned), "")

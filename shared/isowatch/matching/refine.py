@@ -1,6 +1,7 @@
 """From a rough match to the best one near it."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import SimpleITK as sitk
@@ -92,7 +93,7 @@ def climb(
         columns.append((probes.slopes[:, :, None] * levers[:, None]).reshape(-1, 9))
     elif turn:
         columns.append(np.cross(levers, probes.slopes))
-    design = np.column_stack(columns)
+    design: NDArray[Any] = np.column_stack(columns)
     for _ in range(steps):
         values = scan.at(carry(to_scan, probes.points_mm))
         seen = np.isfinite(values)

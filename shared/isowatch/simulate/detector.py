@@ -103,7 +103,7 @@ def expose(
     u_mm, _ = geometry.to_panel_mm(np.arange(columns), 0, integrals.shape)
     if beam.couch:
         integrals = np.add(integrals, beam.couch.line_integrals(geometry, u_mm), dtype=np.float32)
-    integrals = integrals / (1 + np.float32(beam.hardening) * integrals)
+    integrals = np.asarray(integrals / (1 + np.float32(beam.hardening) * integrals), np.float32)
     across = np.exp(-beam.bow_tie * (1 - np.exp(-((u_mm / beam.bow_tie_mm) ** 2))))
     left, right, top, bottom = beam.open_field(integrals.shape)
     across *= _between_blades(columns, left, right, geometry.pixel_mm[0])

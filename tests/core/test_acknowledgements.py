@@ -127,3 +127,14 @@ def test_withdrawing_brings_back_what_it_covered(node, course):
 
     assert state(node, later)[1] == "open"
     assert rows(node, AuditEvent)[-1].action == "acknowledgement withdrawn"
+
+
+def test_a_range_shift_is_known_for_its_own_beam_alone(node, course):
+    def deeper(beam):
+        return weight_loss(findings=["deeper"], beam=beam)
+
+    acknowledge(node, course.treat(0, range=deeper(1)), "range")
+    same, other = course.treat(1, range=deeper(1)), course.treat(2, range=deeper(2))
+
+    states = [rows(node, Fraction, Fraction.id == id_)[0].review_state for id_ in (same, other)]
+    assert states == ["acknowledged", "open"]

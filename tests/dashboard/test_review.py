@@ -4,11 +4,13 @@ from concurrent.futures import ThreadPoolExecutor
 from threading import Barrier
 
 import pytest
+from sqlalchemy import update
 
+from isowatch.errors import InputError
 from isowatch_services.core import acknowledgements, decisions, standing
 from isowatch_services.core.charts import request_chart
 from isowatch_services.core.reviews import OutdatedError
-from isowatch_services.core.tables import AuditEvent, Fraction, Result, Review, now
+from isowatch_services.core.tables import AuditEvent, Fraction, Job, JobState, Result, Review, now
 from isowatch_services.core.tables.courses import Acknowledgement
 from isowatch_services.core.tables.reviews import Decision
 from tests.support import scans
@@ -105,8 +107,35 @@ def test_a_rerun_reopens_only_for_a_changed_verdict_a_new_finding_or_a_worse_num
     assert state_after({"alignment": flag(value=9.2), "shift": {}}) == "accepted"
     assert state_after({"alignment": flag(value=9.2)}, {"alignment": flag(value=9.4)}) == "open"
     assert state_after({"alignment": flag(findings=["offset", "vertebra_off"])}) == "open"
+    assert state_after({"alignment": flag("It is 9 mm off, and turned by 9°.")}) == "open"
     assert state_after({"site": not_checked()}) == "open"
     assert state_after({"alignment": {}}, {"alignment": flag()}) == "open"
+
+
+def test_accepting_one_reason_for_no_check_does_not_accept_another(node, visitor):
+    patient = Patient(node, "P")
+    fraction_id = patient.fraction(completeness=not_checked("No record has come."))
+    decide(visitor("reviewer"), fraction_id, "accepted")
+    assert row_of(node, fraction_id).review_state == "accepted"
+
+    patient.judge(fraction_id, completeness=not_checked("The records show half of the MU."))
+
+    assert row_of(node, fraction_id).review_state == "open"
+
+
+def test_a_pass_cannot_be_signed_while_its_patients_job_is_set_aside(node, visitor):
+    patient, reviewer = Patient(node, "P"), visitor("reviewer")
+    fraction_id = patient.fraction()
+    shown = form_of(reviewer.get(f"/fractions/{fraction_id}"), "accepted")
+    with node.database.write() as db:
+        request_chart(db, patient.chart_id)
+        db.execute(update(Job).values(state=JobState.SET_ASIDE))
+
+    reviewer.post(f"/fractions/{fraction_id}/review", **shown)
+
+    assert rows(node, Review) == []
+    with pytest.raises((InputError, OutdatedError), match="could not be checked"):
+        patient.sign()
 
 
 def test_an_escalation_stays_until_its_outcome_is_recorded(node, visitor):

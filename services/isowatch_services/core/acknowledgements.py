@@ -141,6 +141,8 @@ def _for(db: Session, result: Result) -> list[Acknowledgement]:
         if (known.plan_uid, known.check_name) == (fraction.plan_uid, result.check_name)
         and known.starts_at <= fraction.at
         and not known.withdrawn_at
+        # A range is measured for each beam, and known for that one alone.
+        and db.get_one(Result, known.result_id).body.get("beam") == result.body.get("beam")
     ]
 
 

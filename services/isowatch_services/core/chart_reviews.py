@@ -21,7 +21,16 @@ from isowatch_services.core.node import Node
 from isowatch_services.core.reviews import OutdatedError
 from isowatch_services.core.rules import may_send
 from isowatch_services.core.settings import Settings
-from isowatch_services.core.tables import Course, Delivery, Fraction, FractionSeries, Series, now
+from isowatch_services.core.tables import (
+    Course,
+    Delivery,
+    Fraction,
+    FractionSeries,
+    Job,
+    JobState,
+    Series,
+    now,
+)
 from isowatch_services.core.tables.courses import ChartReview
 
 PDF = "pdf"
@@ -65,6 +74,8 @@ def obstacle(db: Session, course: Course, summary: Summary) -> str | None:
     pending = select(Fraction.id).filter_by(course_id=course.id, withdrawn_at=None)
     if db.scalar(pending.where(standing.is_pending()).limit(1)):
         return "This patient's checks are still running."
+    if db.scalar(select(Job.id).filter_by(chart_id=course.chart_id, state=JobState.SET_ASIDE)):
+        return "This patient's newest data could not be checked. Retry the job on the System page."
     return None
 
 

@@ -166,6 +166,12 @@ def _as_seen(db: Session, fraction_id: int, seen: Seen) -> Fraction:
     actual = Seen.of(fraction)
     if actual.edition != seen.edition or standing.is_pending_now(db, fraction):
         raise OutdatedError("More data has come since this page was shown. Nothing was signed.")
+    is_stalled = db.scalar(select(standing.is_stalled()).where(Fraction.id == fraction.id))
+    if is_stalled and fraction.severity == standing.Severity.PASS:
+        raise OutdatedError(
+            "The patient's newest data could not be checked, so this pass may not hold."
+            " Retry the job on the System page. Nothing was signed."
+        )
     if (last := standing.last_review(fraction)) and last.id != seen.last_review_id:
         raise OutdatedError(f"{last.reviewer} has reviewed this meanwhile. Nothing was signed.")
     return fraction

@@ -34,6 +34,10 @@ def _says_nothing_new(result: Result, earlier: Result) -> bool:
     body, before = result.body, earlier.body
     if result.part != earlier.part or any(body.get(k) != before.get(k) for k in _VERDICT_KEYS):
         return False
+    # The sentence holds what `value` does not: an angle, the MU, or why it was not checked.
+    is_a_concern = body.get("verdict") in (Verdict.FLAG, Verdict.NOT_CHECKED)
+    if is_a_concern and body.get("reason") != before.get("reason"):
+        return False
     if body.get("verdict") != Verdict.FLAG:
         return True
     growth = (body.get("value") or 0) - (before.get("value") or 0)

@@ -151,6 +151,11 @@ def is_stalled() -> ColumnElement[bool]:
     return has_failed & (Fraction.review_state == ReviewState.OPEN)
 
 
+def is_provisional() -> ColumnElement[bool]:
+    """For a query of fractions: its verdict does not yet rest on all the data that has come."""
+    return is_pending() | is_stalled()
+
+
 def is_pending_now(db: Session, fraction: Fraction) -> bool:
     return bool(db.scalar(select(is_pending()).where(Fraction.id == fraction.id)))
 

@@ -16,7 +16,7 @@ from isowatch_services.core import tallies
 from isowatch_services.core.audit_search import Period, RowId, Words, as_name, require_known, same
 from isowatch_services.core.planner import unindexed
 from isowatch_services.core.reviews import standing_review
-from isowatch_services.core.standing import OPEN_JOB_STATES, ReviewState, is_pending
+from isowatch_services.core.standing import OPEN_JOB_STATES, ReviewState, is_provisional
 from isowatch_services.core.tables import Chart, Fraction, FractionSeries, Job, Result, Review
 from isowatch_services.dashboard.access import READERS, allow, saw
 from isowatch_services.dashboard.context import ROW_ID, node
@@ -149,7 +149,7 @@ def results(query: ResultQuery) -> dict[str, Any]:
 @described(FractionPage)
 def fractions(query: FractionQuery) -> dict[str, Any]:
     """Fractions and how they stand, the last assembled first."""
-    chosen = select(Fraction, is_pending()).filter_by(withdrawn_at=None)
+    chosen = select(Fraction, is_provisional()).filter_by(withdrawn_at=None)
     exact = query.model_dump(include={"verdict", "review_state"}, exclude_none=True)
     chosen = chosen.filter_by(**exact).where(*query.days(Fraction.day))
     if query.patient_id is not None:
@@ -172,7 +172,7 @@ def fractions(query: FractionQuery) -> dict[str, Any]:
 @described(WholeFraction)
 def fraction(fraction_id: int) -> dict[str, Any]:
     """One fraction, with its current checks and the results of its series."""
-    chosen = select(Fraction, is_pending()).filter_by(id=fraction_id, withdrawn_at=None)
+    chosen = select(Fraction, is_provisional()).filter_by(id=fraction_id, withdrawn_at=None)
     members = select(FractionSeries.series_id).filter_by(fraction_id=fraction_id)
     current = select(Result.id).filter_by(superseded_at=None)
     with node.database.read() as db:
@@ -204,7 +204,7 @@ def _fraction(fraction: Fraction, pending: bool) -> dict[str, Any]:
 def _results(db: Session, ids: Sequence[int]) -> list[dict[str, Any]]:
     query = select(Result).where(Result.id.in_(ids)).order_by(Result.id.desc())
     found = db.scalars(query.options(joinedload(Result.series), selectinload(Result.reviews))).all()
-    subjects = select(Fraction.id, Chart.issuer, is_pending()).outerjoin(Chart)
+    subjects = select(Fraction.id, Chart.issuer, is_provisional()).outerjoin(Chart)
     subjects = subjects.where(Fraction.id.in_({result.fraction_id or 0 for result in found}))
     fractions = {id_: (issuer, pending) for id_, issuer, pending in db.execute(subjects)}
     busy = set(db.scalars(select(Job.series_id).where(Job.state.in_(OPEN_JOB_STATES)))) - {None}

@@ -130,7 +130,7 @@ def review(result_id: int) -> ResponseReturnValue:
             if region and (result.kind != "region" or region not in LABELS):
                 abort(400, "That is not a label that this result can have.")
             series_id, label = series.id, show(result).region
-            if region and region != label:  # the site check reads the label
+            if result.kind == "region" and region != label:  # the site check reads the label
                 request_chart_of(db, series.header)
             db.expire_all()  # to be read again under the lock
             reviews.sign_off(

@@ -77,7 +77,7 @@ def chart(chart_id: int) -> ResponseReturnValue:
             "patient.html",
             chart=chart,
             courses=courses,
-            pending={str(id_) for id_ in db.scalars(pending.where(standing.is_pending()))},
+            pending={str(id_) for id_ in db.scalars(pending.where(standing.is_provisional()))},
             without_course=db.scalars(loose.order_by(Fraction.at.desc()).limit(MOST_SHOWN)).all(),
             reviews=sorted(reviews, key=lambda review: -review.id),
             deliveries=deliveries,

@@ -183,6 +183,9 @@ def _loose_series(db: Session, chosen: Selection, zone: ZoneInfo) -> Sequence[Se
     flags = select(Result.series_id).filter_by(fraction_id=None, kind="check", superseded_at=None)
     flags = flags.where(Result.body["verdict"].as_string() == Verdict.FLAG, _LAST_REVIEW.is_(None))
     flagged = set(db.scalars(flags)) if chosen.is_today else set()
+    unreadable = select(Result.series_id).filter_by(kind="object", superseded_at=None)
+    if chosen.is_today:  # nobody can tell whose it is, so no fraction keeps it in view
+        ids |= set(filter(None, db.scalars(unreadable.where(_LAST_REVIEW.is_(None)))))
     results = selectinload(Series.results)
     found = db.scalars(
         select(Series)

@@ -3,14 +3,18 @@ PYTHON ?= python3
 UV := .tools/bin/uv
 BIN := .venv/bin
 
-.PHONY: demo test bench lint install install-all
+.PHONY: demo test pytest bench lint install install-all
 
 demo: install
 	mkdir -p .demo && touch .demo/isowatch.toml # not your own settings, which may name a real PACS
 	$(BIN)/isowatch demo --config .demo/isowatch.toml
 
-test: lint
-	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses auto --maxprocesses 4 --dist loadfile
+test: install-all
+	$(MAKE) --jobs 2 --old-file install-all lint pytest
+
+# Three workers keep two cores busy while tests wait for their servers.
+pytest: install-all
+	OPENBLAS_NUM_THREADS=1 $(BIN)/pytest --numprocesses 3 --dist loadfile --no-loadscope-reorder
 
 bench: install-all
 	OPENBLAS_NUM_THREADS=1 $(BIN)/python -m ops.benchmarks

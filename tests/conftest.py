@@ -1,9 +1,11 @@
 import os
+import shutil
 import uuid
 
 import psycopg
 import pytest
 
+from isowatch_services.core.database import Database
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import Settings
 from tests.support import programs, servers
@@ -14,6 +16,11 @@ PUBLIC_DATA = programs.REPOSITORY.parent / "shared" / "data"
 for name in [name for name in os.environ if name.upper().startswith("ISOWATCH_")]:
     del os.environ[name]
 os.environ.pop("PYTHONDONTWRITEBYTECODE", None)  # each service would compile every library anew
+
+
+def pytest_collection_modifyitems(items):
+    """The slow files first, so that no worker is left with one at the end."""
+    items.sort(key=lambda item: item.path.parent.name not in ("end_to_end", "cli", "chart"))
 
 
 @pytest.fixture(scope="session")
@@ -32,13 +39,34 @@ def program():
 def new_postgresql_database():
     with servers.postgresql() as server_url:
 
-        def create():
-            name = f"test_{uuid.uuid4().hex}"
+        def create(like="template1"):
+            name, template = f"test_{uuid.uuid4().hex}", like.rpartition("/")[2]
             with psycopg.connect(f"{server_url}/postgres", autocommit=True) as connection:
-                connection.execute(f"CREATE DATABASE {name}")
+                connection.execute(f"CREATE DATABASE {name} TEMPLATE {template}")
             return f"{server_url}/{name}"
 
         yield create
+
+
+# Most tests start from a copy of these, since migrating takes longer than they do.
+@pytest.fixture(scope="session")
+def migrated_sqlite(tmp_path_factory):
+    path = tmp_path_factory.mktemp("migrated") / "isowatch.sqlite"
+    migrate(f"sqlite:///{path}")
+    path.chmod(0o600)
+    return path
+
+
+@pytest.fixture(scope="session")
+def migrated_postgresql(new_postgresql_database):
+    return migrate(new_postgresql_database())
+
+
+def migrate(url):
+    database = Database(url)
+    database.upgrade()
+    database.engine.dispose()
+    return url
 
 
 @pytest.fixture(params=["sqlite", "postgresql"])
@@ -49,10 +77,16 @@ def backend(request):
 @pytest.fixture
 def make_node(request, backend, tmp_path):
     """Each node that a test makes opens the same database and store."""
-    url = request.getfixturevalue("new_postgresql_database")() if backend != "sqlite" else None
-    nodes = []
+    url, nodes, migrated = None, [], request.getfixturevalue(f"migrated_{backend}")
+    if backend == "postgresql":
+        url = request.getfixturevalue("new_postgresql_database")(like=migrated)
 
     def make(**settings):
+        if url is None and not nodes:
+            (tmp_path / "node").mkdir(0o700, exist_ok=True)
+            if not (folder := tmp_path / "node" / "database").exists():
+                folder.mkdir(0o700)
+                shutil.copy(migrated, folder)
         nodes.append(Node(Settings(data_dir=tmp_path / "node", database_url=url, **settings)))
         return nodes[-1]
 

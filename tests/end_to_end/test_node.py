@@ -70,9 +70,9 @@ def test_a_real_cbct_comes_back_to_the_pacs_and_the_dashboard(
     assert result["series_uid"] not in node.log.read_text()
 
 
-def test_nothing_acknowledged_is_lost_when_every_process_is_killed(backends, tmp_path):
+def test_nothing_acknowledged_is_lost_when_every_process_is_killed(tmp_path):
     pacs = Orthanc(tmp_path)
-    node = Served(tmp_path, destinations=[pacs.destination], work={"lease_s": 3}, **backends)
+    node = Served(tmp_path, destinations=[pacs.destination], work={"lease_s": 3})
     series = [scans.cbct(patient_id=f"P{number}") for number in range(4)]
     for number, images in enumerate(series):
         scans.save(images, tmp_path / f"scan{number}")

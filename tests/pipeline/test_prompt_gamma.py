@@ -200,7 +200,8 @@ def test_a_flag_outlasts_a_model_that_is_away_and_a_crash_leaves_it_not_checked(
     for _ in range(node.settings.work.attempts + 1):
         run_analyses(node)
     assert current_results(node)[-1].id == flag.id
-    run_analyses(node, lambda *_: 1 / 0)
+    for _ in range(node.settings.work.attempts):  # the waits above were no crashes
+        run_analyses(node, lambda *_: 1 / 0)
     assert checks(current_results(node))[1]["verdict"] == "not_checked"
 
 

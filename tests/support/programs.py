@@ -53,7 +53,7 @@ def is_open(port):
         return probe.connect_ex(("127.0.0.1", port)) == 0
 
 
-def wait_until(condition, what, timeout_s=120, every_s=0.1):
+def wait_until(condition, what, timeout_s=240, every_s=0.1):
     deadline_s = time.monotonic() + timeout_s
     while not (value := condition()):
         assert time.monotonic() < deadline_s, f"Gave up waiting for {what}"

@@ -68,6 +68,18 @@ def test_a_job_whose_message_was_lost_is_published_again(node):
     assert len(messages(node)) == len(rows(node, Job))
 
 
+def test_a_backlog_is_not_published_whole_again_between_two_jobs(node):
+    with node.database.write() as db:
+        for number in range(40):
+            jobs.request(db, "imaging", f"work {number}", jobs.after(-20))
+    jobs.publish_due(node)
+    set_jobs(node, published_at=jobs.after(-10))
+
+    jobs.publish_due(node)
+
+    assert 40 < len(messages(node)) < 45
+
+
 def test_a_job_outlasts_a_broker_that_is_down(make_node):
     node = make_node(broker_url=f"redis://127.0.0.1:{free_ports(1)[0]}/0")
     receive(node, scans.cbct()[:1])

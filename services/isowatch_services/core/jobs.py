@@ -18,6 +18,7 @@ EXCHANGE_QUEUE = "exchange"
 _MAX_BACK_OFF_S = 30
 _LOST_WHILE_IDLE_S = 5
 _LOST_WHILE_BUSY_S = 300
+_LOST_AT_ONCE = 3
 
 log = logging.getLogger(__name__)
 
@@ -104,8 +105,11 @@ def publish_due(node: Node) -> None:
         if db.scalar(select(Job.id).where(*_to_publish()).limit(1)) is None:
             return
     with node.database.write() as db:
-        query = select(Job).where(*_to_publish()).order_by(Job.due_at).limit(500)
-        due = db.scalars(query.with_for_update(skip_locked=True, of=Job)).all()
+        query = select(Job).where(*_to_publish()).with_for_update(skip_locked=True, of=Job)
+        new = query.where(Job.published_at.is_(None)).order_by(Job.due_at).limit(500)
+        # A queue looks idle between any two jobs, and must not get its whole backlog each time.
+        lost = query.where(Job.published_at.is_not(None)).order_by(Job.published_at, Job.due_at)
+        due = [*db.scalars(new), *db.scalars(lost.limit(_LOST_AT_ONCE))]
         for job in due:
             job.published_at = now()
     try:

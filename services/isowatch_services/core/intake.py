@@ -17,7 +17,7 @@ from isowatch.formats.header import Header, Role, read_header
 from isowatch.formats.inventory import DicomFile, series_identity
 from isowatch.keys import key_of
 from isowatch.pipeline.routes import ANALYSED_ROLES, RELATED_ROLES, Route, routes_for
-from isowatch_services.core import SERVICES, jobs, removals
+from isowatch_services.core import jobs, removals
 from isowatch_services.core.charts import request_chart_of
 from isowatch_services.core.database import lock
 from isowatch_services.core.deliveries import drop_unsent
@@ -87,7 +87,7 @@ def index(db: Session, node: Node, header: Header, digest: str, sender: str) -> 
     routes = [] if series.is_withdrawn else _routes(node, header, series.sender)
     for route in routes:
         jobs.request_analysis(db, route, series.id, due_at)
-    if TRACKING in SERVICES and any(route.kind == "diaphragm" for route in routes):
+    if any(route.kind == "diaphragm" for route in routes):
         jobs.request(db, TRACKING, TRACKING, now(), series_id=series.id)
     if series.is_new or not routes:  # an analysis asks for the chart itself when it ends
         request_chart_of(db, header, due_at)

@@ -6,7 +6,7 @@ from pathlib import Path
 from pydicom import uid
 
 from isowatch.formats.header import CT_CLASSES, HALCYON_PLAN, HALCYON_RECORD, ROLE_BY_CLASS
-from isowatch_services.core import commitments, network, receiving
+from isowatch_services.core.peers import commitments, network, receiving
 from isowatch_services.core.settings.peers import Listener, Source
 from isowatch_services.exchange import associations, stow
 from isowatch_services.exchange.commitment import GIVEN_UP_AFTER

@@ -26,7 +26,7 @@ from sqlalchemy import func, select
 from isowatch.geometry.anatomy import Region
 from isowatch.geometry.volume import Volume
 from isowatch.simulate.treatment import Treatment
-from isowatch_services.core import accounts
+from isowatch_services.core.access import accounts
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import load_settings
 from isowatch_services.core.tables import now

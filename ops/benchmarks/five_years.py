@@ -11,9 +11,9 @@ from tqdm import tqdm
 from isowatch.checks.verdict import Check
 from isowatch.geometry.anatomy import Region
 from isowatch.keys import key_of
-from isowatch_services.core import tallies
 from isowatch_services.core.tables import Row, now
 from isowatch_services.core.tables.base import UtcTime
+from isowatch_services.core.trail import tallies
 
 MACHINES = ("LINAC1", "LINAC2", "LINAC3", "LINAC4")
 REVIEWERS = ("first", "second", "third")

@@ -20,8 +20,8 @@ from tqdm import tqdm
 from isowatch.checks.verdict import Check
 from isowatch.simulate import department
 from isowatch.simulate.normal_stories import TEMPORARY_PREFIX
-from isowatch_services.core import acknowledgements, standing
 from isowatch_services.core.node import open_existing_node
+from isowatch_services.core.review import acknowledgements, standing
 from isowatch_services.core.tables import Fraction, Job, JobState
 from tests.support.aria import Aria
 from tests.support.programs import storescu

@@ -23,10 +23,10 @@ from isowatch.formats.files import find_files
 from isowatch.formats.tables import Column, read_table, write_table
 from isowatch.formats.treatment_table import records_of
 from isowatch.geometry.volume import Volume
-from isowatch_services.core.backup.saving import back_up
 from isowatch_services.core.intake import take_in_copy
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import Settings
+from isowatch_services.core.upkeep.backup.saving import back_up
 from tests.support import scans
 from tests.support.paper_chart import PaperChart
 

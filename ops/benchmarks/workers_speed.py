@@ -11,8 +11,8 @@ from contextlib import ExitStack
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
-from isowatch_services.core import jobs
 from isowatch_services.core.tables import Job, JobState
+from isowatch_services.core.work import jobs
 from ops.faults.rigs import Department
 from tests.support.charts import fractions, played
 from tests.support.nodes import receive, rows, skip_waits

@@ -8,7 +8,6 @@ from sqlalchemy.orm import selectinload
 
 from isowatch.formats.header import Role
 from isowatch.pipeline.routes import routes_for
-from isowatch_services.core import chain_check
 from isowatch_services.core.tables import (
     Delivery,
     Fraction,
@@ -18,6 +17,7 @@ from isowatch_services.core.tables import (
     Series,
     StoredObject,
 )
+from isowatch_services.core.trail import chain_check
 from ops.faults.senders import NAME, PATIENT_PREFIX
 
 

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 from sqlalchemy import text
 
 from isowatch_services.cli.main import main
-from isowatch_services.core import accounts
+from isowatch_services.core.access import accounts
 from isowatch_services.core.node import open_existing_node
 from isowatch_services.core.tables import Token, now
 from tests.support.audit_rows import Audited

@@ -6,7 +6,7 @@ from unittest.mock import Mock
 import pytest
 
 from isowatch_services.cli import supervisor
-from isowatch_services.core import heartbeats
+from isowatch_services.core.upkeep import heartbeats
 
 
 @pytest.fixture

@@ -3,7 +3,7 @@ from datetime import timedelta
 import pytest
 
 from isowatch.errors import InputError
-from isowatch_services.core import acknowledgements, standing
+from isowatch_services.core.review import acknowledgements, standing
 from isowatch_services.core.tables import AuditEvent, Fraction
 from isowatch_services.core.tables.courses import Acknowledgement
 from tests.support.course_rows import MONDAY, CourseRows, current_check, weight_loss

@@ -7,16 +7,17 @@ import pytest
 from sqlalchemy import update
 
 from isowatch.errors import InputError
-from isowatch_services.core import acknowledgements, audit, decisions, standing, tallies
-from isowatch_services.core.audit_figures import FigureQuestion, figures
-from isowatch_services.core.audit_search import (
+from isowatch_services.core.review import acknowledgements, decisions, standing
+from isowatch_services.core.spreadsheet import as_csv
+from isowatch_services.core.tables import Result, now
+from isowatch_services.core.trail import audit, tallies
+from isowatch_services.core.trail.audit_figures import FigureQuestion, figures
+from isowatch_services.core.trail.audit_search import (
     ResultQuestion,
     TrailQuestion,
     find_entries,
     find_results,
 )
-from isowatch_services.core.spreadsheet import as_csv
-from isowatch_services.core.tables import Result, now
 from tests.support.audit_rows import Audited, labelled, sqlite_only
 from tests.support.course_rows import MONDAY, current_check, weight_loss
 from tests.support.nodes import rows

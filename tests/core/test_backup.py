@@ -13,13 +13,16 @@ from isowatch.errors import InputError
 from isowatch.formats.files import file_digest
 from isowatch.models import open_shipped_model
 from isowatch_services.cli.main import main
-from isowatch_services.core import audit, chain_check, models, retention, reviews
-from isowatch_services.core.backup import layout, restoring, saving
-from isowatch_services.core.backup.saving import back_up
+from isowatch_services.core import models
 from isowatch_services.core.intake import take_in_copy
 from isowatch_services.core.node import Node
+from isowatch_services.core.review import reviews
 from isowatch_services.core.settings import Settings
 from isowatch_services.core.tables import AuditEvent, Row, StoredObject
+from isowatch_services.core.trail import audit, chain_check
+from isowatch_services.core.upkeep import retention
+from isowatch_services.core.upkeep.backup import layout, restoring, saving
+from isowatch_services.core.upkeep.backup.saving import back_up
 from tests.support import scans
 from tests.support.nodes import analysed, receive, rows
 from tests.support.programs import ISOWATCH, run

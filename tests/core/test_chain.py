@@ -6,10 +6,10 @@ import pytest
 from alembic import command
 from sqlalchemy import text
 
-from isowatch_services.core import audit, chain, chain_check
 from isowatch_services.core.database import migration_config
-from isowatch_services.core.settings_record import record_settings
 from isowatch_services.core.tables import AuditEvent
+from isowatch_services.core.trail import audit, chain, chain_check
+from isowatch_services.core.trail.settings_record import record_settings
 from tests.support.audit_rows import sqlite_only
 from tests.support.nodes import rows
 

@@ -10,9 +10,9 @@ from sqlalchemy import update
 from isowatch.course import review_pdf
 from isowatch.errors import InputError
 from isowatch.formats.header import HALCYON_PLAN
-from isowatch_services.core.charts import request_chart
-from isowatch_services.core.course_summary import today
-from isowatch_services.core.reviews import OutdatedError
+from isowatch_services.core.charting.charts import request_chart
+from isowatch_services.core.review.course_summary import today
+from isowatch_services.core.review.reviews import OutdatedError
 from isowatch_services.core.tables import AuditEvent, Delivery, FractionSeries, Job, JobState
 from isowatch_services.core.tables.courses import ChartReview
 from tests.support.course_rows import MONDAY, CourseRows, weight_loss

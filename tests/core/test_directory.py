@@ -1,7 +1,7 @@
 import pytest
 
 from isowatch.errors import InputError
-from isowatch_services.core import accounts, directory
+from isowatch_services.core.access import accounts, directory
 from isowatch_services.core.settings.access import Ldap
 from isowatch_services.core.tables import User
 from tests.support.institution import BASE, Certificates, openldap

@@ -2,9 +2,9 @@
 
 import errno
 
-from isowatch_services.core import jobs
-from isowatch_services.core.failures import reclaim_expired
 from isowatch_services.core.tables import Job, JobState
+from isowatch_services.core.work import jobs
+from isowatch_services.core.work.failures import reclaim_expired
 from tests.support import scans
 from tests.support.nodes import current_results, receive, rows, run_analyses, skip_waits
 from tests.support.upkeep import set_all

@@ -8,9 +8,9 @@ import pytest
 from sqlalchemy import update
 
 from isowatch.errors import InputError
-from isowatch_services.core import hold_export, holds
 from isowatch_services.core.tables import Course, FractionSeries, Output, StoredObject, now
 from isowatch_services.core.tables.access import Hold
+from isowatch_services.core.upkeep import hold_export, holds
 from tests.support import scans
 from tests.support.audit_rows import Audited, sqlite_only
 from tests.support.charts import checked, played

@@ -6,11 +6,11 @@ import sys
 import pytest
 from sqlalchemy import update
 
-from isowatch_services.core import jobs
-from isowatch_services.core.analysis import analyse
-from isowatch_services.core.failures import reclaim_expired
 from isowatch_services.core.intake import analyse_again
 from isowatch_services.core.tables import Job, JobState, Result, Series, StoredObject
+from isowatch_services.core.work import jobs
+from isowatch_services.core.work.analysis import analyse
+from isowatch_services.core.work.failures import reclaim_expired
 from tests.support import scans
 from tests.support.nodes import current_results, receive, rows, run_analyses, skip_waits
 from tests.support.programs import free_ports
@@ -161,7 +161,8 @@ def test_a_job_that_hangs_ends_its_worker_and_is_set_aside(make_node, tmp_path):
     config = write_config(tmp_path, data_dir="node", database_url=url, work=limits)
     hang = f"""
 import pathlib, time
-from isowatch_services.core import node, worker
+from isowatch_services.core import node
+from isowatch_services.core.work import worker
 opened = node.open_existing_node(pathlib.Path({str(config)!r}))
 worker.run_job(opened, 1, lambda *_: time.sleep(600))
 """

@@ -9,8 +9,10 @@ _LEAKS = """
 import logging, threading, warnings
 import flask
 from isowatch.errors import InputError
-from isowatch_services.core import node, settings, worker
-from isowatch_services.core.logs import set_up_logging
+from isowatch_services.core import node
+from isowatch_services.core import settings
+from isowatch_services.core.work import worker
+from isowatch_services.core.upkeep.logs import set_up_logging
 from tests.support import nodes, scans
 
 set_up_logging("imaging")

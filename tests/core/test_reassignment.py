@@ -12,7 +12,8 @@ from isowatch.formats.dicom import read_dicom
 from isowatch.formats.list_mode import Delivery as Description
 from isowatch.formats.list_mode import unwrap, wrap
 from isowatch_services.cli.main import main
-from isowatch_services.core import intake, patients, reassignment
+from isowatch_services.core import intake
+from isowatch_services.core.charting import patients, reassignment
 from isowatch_services.core.objects import series_files
 from isowatch_services.core.tables import AuditEvent, Delivery, Result, StoredObject
 from isowatch_services.core.tables.courses import Reassignment

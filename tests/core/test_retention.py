@@ -14,8 +14,9 @@ from isowatch.formats.dicom import read_dicom
 from isowatch.formats.header import Role
 from isowatch.pipeline import scan_comparison
 from isowatch_services.cli.main import main
-from isowatch_services.core import commitments, holds, intake, retention
-from isowatch_services.core.holdings import held
+from isowatch_services.core import intake
+from isowatch_services.core.peers import commitments
+from isowatch_services.core.peers.holdings import held
 from isowatch_services.core.tables import (
     AuditEvent,
     Course,
@@ -31,6 +32,7 @@ from isowatch_services.core.tables import (
 )
 from isowatch_services.core.tables.exchange import Commitment
 from isowatch_services.core.tables.upkeep import Removal
+from isowatch_services.core.upkeep import holds, retention
 from isowatch_services.scheduler import retention as chore
 from tests.support import scans
 from tests.support.charts import MONDAY, checked, fractions, played, run_checks

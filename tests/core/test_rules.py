@@ -3,7 +3,7 @@ import pytest
 from isowatch.errors import InputError
 from isowatch.formats.toml_files import validated
 from isowatch.pipeline.routes import ROUTES
-from isowatch_services.core.rules import may_send, why_off
+from isowatch_services.core.peers.rules import may_send, why_off
 from isowatch_services.core.settings import Settings
 from isowatch_services.core.settings.rules import ANALYSES
 from isowatch_services.core.tables import Delivery, Job

@@ -9,7 +9,7 @@ from sqlalchemy import MetaData, select
 from isowatch.keys import key_of
 from isowatch_services.core.database import Database, migration_config
 from isowatch_services.core.node import Node
-from isowatch_services.core.reviews import standing_review
+from isowatch_services.core.review.reviews import standing_review
 from isowatch_services.core.settings import Settings
 from isowatch_services.core.tables import Result
 

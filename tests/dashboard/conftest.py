@@ -6,7 +6,7 @@ from flask import Flask
 from jinja2 import FileSystemBytecodeCache
 from werkzeug.security import generate_password_hash
 
-from isowatch_services.core import accounts
+from isowatch_services.core.access import accounts
 from isowatch_services.dashboard.app import create_app
 
 PASSWORD = "correct horse battery"

@@ -2,9 +2,9 @@ import re
 
 import pytest
 
-from isowatch_services.core import audit
-from isowatch_services.core.roles import ROLES
+from isowatch_services.core.access.roles import ROLES
 from isowatch_services.core.tables import AuditEvent
+from isowatch_services.core.trail import audit
 from isowatch_services.dashboard.app import create_app
 from tests.support.audit_rows import Audited
 from tests.support.nodes import rows

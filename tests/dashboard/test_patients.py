@@ -6,8 +6,9 @@ import pytest
 from PIL import Image
 from pydicom import uid
 
-from isowatch_services.core import acknowledgements, reassignment
-from isowatch_services.core.course_summary import today
+from isowatch_services.core.charting import reassignment
+from isowatch_services.core.review import acknowledgements
+from isowatch_services.core.review.course_summary import today
 from isowatch_services.core.tables import AuditEvent, Fraction, Series
 from tests.support.course_rows import MONDAY, CourseRows, current_check, weight_loss
 from tests.support.nodes import receive, rows

@@ -7,9 +7,9 @@ import pytest
 from sqlalchemy import update
 
 from isowatch.errors import InputError
-from isowatch_services.core import acknowledgements, decisions, standing
-from isowatch_services.core.charts import request_chart
-from isowatch_services.core.reviews import OutdatedError
+from isowatch_services.core.charting.charts import request_chart
+from isowatch_services.core.review import acknowledgements, decisions, standing
+from isowatch_services.core.review.reviews import OutdatedError
 from isowatch_services.core.tables import AuditEvent, Fraction, Job, JobState, Result, Review, now
 from isowatch_services.core.tables.courses import Acknowledgement
 from isowatch_services.core.tables.reviews import Decision

@@ -10,7 +10,7 @@ import uvicorn
 from flask import Flask, request
 
 from isowatch.errors import InputError
-from isowatch_services.core import accounts
+from isowatch_services.core.access import accounts
 from isowatch_services.core.node import open_existing_node
 from isowatch_services.core.settings.access import Dashboard
 from isowatch_services.core.tables import AuditEvent, StoredObject

@@ -1,7 +1,7 @@
 import stat
 import time
 
-from isowatch_services.core import accounts
+from isowatch_services.core.access import accounts
 from isowatch_services.core.tables import AuditEvent, User
 from tests.support.audit_rows import sqlite_only
 from tests.support.nodes import rows

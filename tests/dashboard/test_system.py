@@ -1,7 +1,7 @@
 from datetime import timedelta
 
-from isowatch_services.core import chain_check
 from isowatch_services.core.tables import Delivery, Job, JobState, now
+from isowatch_services.core.trail import chain_check
 from tests.support.nodes import rows
 
 PACS = {"name": "pacs", "host": "127.0.0.1", "port": 4242, "ae_title": "PACS"}

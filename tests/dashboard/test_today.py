@@ -6,7 +6,7 @@ from datetime import timedelta
 import pytest
 from sqlalchemy import update
 
-from isowatch_services.core.charts import request_chart
+from isowatch_services.core.charting.charts import request_chart
 from isowatch_services.core.tables import Commissioning, Job, JobState, Review, now
 from isowatch_services.dashboard import worklist
 from tests.support.nodes import rows

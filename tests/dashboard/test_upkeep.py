@@ -6,10 +6,10 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 from sqlalchemy.exc import OperationalError
 
-from isowatch_services.core import heartbeats, retention
-from isowatch_services.core.backup.saving import back_up
-from isowatch_services.core.metrics import metrics_token
 from isowatch_services.core.tables import Delivery, Job, JobState, Review, now
+from isowatch_services.core.upkeep import heartbeats, retention
+from isowatch_services.core.upkeep.backup.saving import back_up
+from isowatch_services.core.upkeep.metrics import metrics_token
 from tests.support import scans
 from tests.support.nodes import receive
 from tests.support.programs import REPOSITORY, run

@@ -5,8 +5,8 @@ from playwright.sync_api import expect
 from pydicom import uid
 from pypdf import PdfReader
 
-from isowatch_services.core import acknowledgements
-from isowatch_services.core.course_summary import today
+from isowatch_services.core.review import acknowledgements
+from isowatch_services.core.review.course_summary import today
 from tests.support.browser import accessibility_faults, browsing
 from tests.support.course_rows import CourseRows, current_check, weight_loss
 from tests.support.nodes import receive

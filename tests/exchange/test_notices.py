@@ -7,10 +7,10 @@ from aiosmtpd.controller import Controller
 from aiosmtpd.smtp import AuthResult
 from sqlalchemy import update
 
-from isowatch_services.core import notifications
+from isowatch_services.core.review import notifications
 from isowatch_services.core.tables import Fraction, Job, now
 from isowatch_services.core.tables.access import Notification
-from isowatch_services.core.worker import run_job
+from isowatch_services.core.work.worker import run_job
 from isowatch_services.exchange import dispatch
 from isowatch_services.scheduler import telling
 from tests.support import institution

@@ -4,12 +4,12 @@ from types import SimpleNamespace
 import pytest
 from sqlalchemy import update
 
-from isowatch_services.core import jobs
-from isowatch_services.core.pulls import due_at, pull_trouble
+from isowatch_services.core.peers.pulls import due_at, pull_trouble
 from isowatch_services.core.settings import Settings
 from isowatch_services.core.tables import Job, JobState, StoredObject, now
 from isowatch_services.core.tables.exchange import PullState
-from isowatch_services.core.worker import run_job
+from isowatch_services.core.work import jobs
+from isowatch_services.core.work.worker import run_job
 from isowatch_services.exchange import dispatch
 from isowatch_services.exchange.pull import job as pull_job
 from isowatch_services.exchange.pull import link

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from isowatch_services.core.network import tls_context
+from isowatch_services.core.peers.network import tls_context
 from isowatch_services.core.settings.peers import Tls
 from isowatch_services.core.tables import Delivery, Job
 from isowatch_services.exchange.stow import probe

@@ -5,9 +5,9 @@ from xml.etree import ElementTree
 import pytest
 from pydicom.sr.codedict import codes
 
-from isowatch_services.core import audit, forwarding
 from isowatch_services.core.tables import AuditEvent, Job, now
-from isowatch_services.core.worker import run_job
+from isowatch_services.core.trail import audit, forwarding
+from isowatch_services.core.work.worker import run_job
 from isowatch_services.exchange import dispatch
 from isowatch_services.exchange.audit_messages import audit_message
 from isowatch_services.scheduler import telling

@@ -6,7 +6,7 @@ import pytest
 
 from isowatch.errors import InputError
 from isowatch_services.cli.pulling import pull_from
-from isowatch_services.core.network import tls_context
+from isowatch_services.core.peers.network import tls_context
 from isowatch_services.core.settings import Peer, Settings
 from isowatch_services.core.settings.peers import Tls
 from isowatch_services.core.tables import Delivery, StoredObject

@@ -7,7 +7,7 @@ from sqlalchemy import update
 from isowatch.formats.header import header_of
 from isowatch.pipeline import scan_comparison
 from isowatch_services.cli.main import main
-from isowatch_services.core.chart_inputs import load_chart
+from isowatch_services.core.charting.chart_inputs import load_chart
 from isowatch_services.core.node import open_existing_node
 from isowatch_services.core.tables import Course, Delivery, Fraction, Result, now
 from isowatch_services.imaging import chart_job

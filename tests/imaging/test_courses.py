@@ -6,8 +6,9 @@ from datetime import timedelta
 import pytest
 
 from isowatch.course.summary import Summary
-from isowatch_services.core import acknowledgements, chart_reviews, patients, reassignment, standing
-from isowatch_services.core.course_summary import summarise
+from isowatch_services.core.charting import patients, reassignment
+from isowatch_services.core.review import acknowledgements, chart_reviews, standing
+from isowatch_services.core.review.course_summary import summarise
 from isowatch_services.core.tables import Course, Fraction
 from isowatch_services.core.tables.courses import Reassignment
 from tests.support.charts import checked, played

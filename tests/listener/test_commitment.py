@@ -7,7 +7,7 @@ from pynetdicom import AE, evt
 from pynetdicom.sop_class import StorageCommitmentPushModel, StorageCommitmentPushModelInstance
 from sqlalchemy import update
 
-from isowatch_services.core.holdings import held
+from isowatch_services.core.peers.holdings import held
 from isowatch_services.core.tables import Job, StoredObject, now
 from isowatch_services.core.tables.exchange import Commitment
 from isowatch_services.listener.storage import listening

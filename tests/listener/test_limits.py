@@ -10,7 +10,7 @@ from pynetdicom import AE
 
 from isowatch.formats.dicom import content_digest
 from isowatch_services.core.node import open_existing_node
-from isowatch_services.core.receiving import OUT_OF_RESOURCES, TOO_LARGE
+from isowatch_services.core.peers.receiving import OUT_OF_RESOURCES, TOO_LARGE
 from isowatch_services.core.store import Store
 from isowatch_services.core.tables import StoredObject
 from isowatch_services.listener import storage

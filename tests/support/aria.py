@@ -20,7 +20,7 @@ from pynetdicom.sop_class import (
     Verification,
 )
 
-from isowatch_services.core.network import TUNED, application_entity
+from isowatch_services.core.peers.network import TUNED, application_entity
 from tests.support.programs import free_ports
 
 PENDING, OUT_OF_RESOURCES, BAD_IDENTIFIER = 0xFF00, 0xA700, 0xA900

@@ -7,9 +7,9 @@ from sqlalchemy import select
 
 from isowatch.formats.header import Header, Role
 from isowatch.keys import key_of
-from isowatch_services.core import standing
-from isowatch_services.core.results import make_searchable
+from isowatch_services.core.review import standing
 from isowatch_services.core.tables import Fraction, Result, Review, Series, User
+from isowatch_services.core.work.results import make_searchable
 from tests.support.course_rows import CourseRows, current_check
 
 sqlite_only = pytest.mark.parametrize("backend", ["sqlite"])

@@ -6,7 +6,7 @@ from contextlib import contextmanager
 from axe_playwright_python.sync_playwright import Axe
 from werkzeug.serving import make_server
 
-from isowatch_services.core import accounts
+from isowatch_services.core.access import accounts
 from isowatch_services.dashboard.app import create_app
 
 PASSWORD = "correct horse battery"

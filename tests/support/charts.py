@@ -10,7 +10,7 @@ from isowatch.chart.clinic import Clinic
 from isowatch.formats.toml_files import validated
 from isowatch.pipeline.offline import Analysed, Site, analyse_paths
 from isowatch.simulate import department
-from isowatch_services.core import charts
+from isowatch_services.core.charting import charts
 from isowatch_services.core.settings import Settings
 from isowatch_services.core.tables import Fraction, Job, JobState
 from isowatch_services.imaging import work

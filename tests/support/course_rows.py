@@ -5,9 +5,9 @@ from datetime import UTC, date, datetime, time, timedelta
 from sqlalchemy import select
 
 from isowatch.formats.header import Header, Role
-from isowatch_services.core import chart_reviews, standing
-from isowatch_services.core.charts import chart_of
-from isowatch_services.core.course_summary import summarise
+from isowatch_services.core.charting.charts import chart_of
+from isowatch_services.core.review import chart_reviews, standing
+from isowatch_services.core.review.course_summary import summarise
 from isowatch_services.core.tables import Course, Fraction, Result, now
 
 CHECKS = ("alignment", "applied", "identity", "site", "shift", "anatomy", "motion", "completeness")

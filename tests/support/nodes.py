@@ -4,11 +4,11 @@ from sqlalchemy import select, update
 
 from isowatch.formats.dicom import read_dicom
 from isowatch.pipeline.routes import ROUTES
-from isowatch_services.core import jobs
-from isowatch_services.core.analysis import analyse
 from isowatch_services.core.intake import take_in_dataset
 from isowatch_services.core.tables import Delivery, Job, JobState, Result, now
-from isowatch_services.core.worker import run_job
+from isowatch_services.core.work import jobs
+from isowatch_services.core.work.analysis import analyse
+from isowatch_services.core.work.worker import run_job
 from isowatch_services.exchange import dispatch
 
 

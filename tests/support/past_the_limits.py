@@ -28,7 +28,7 @@ from isowatch.formats.rt_image import ProjectionScan, rt_image
 from isowatch.formats.toml_files import read_toml
 from isowatch.geometry.projection import Frame, PanelGeometry
 from isowatch.geometry.volume import Volume
-from isowatch_services.core import accounts
+from isowatch_services.core.access import accounts
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import Settings
 from isowatch_services.dashboard.app import create_app

@@ -5,7 +5,7 @@ from io import BytesIO
 
 from pydicom import uid
 
-from isowatch_services.core.deliveries import queue
+from isowatch_services.core.peers.deliveries import queue
 from isowatch_services.core.tables import Delivery
 from tests.support.scans import dicom_object, item
 

@@ -8,7 +8,7 @@ from isowatch.diaphragm.tracker import Tracker
 from isowatch.formats.rt_image import ProjectionScan, rt_image
 from isowatch_services.core.tables import Job, JobState, now
 from isowatch_services.core.tables.tracking import LivePoint, LiveTrace
-from isowatch_services.core.worker import run_job
+from isowatch_services.core.work.worker import run_job
 from isowatch_services.scheduler import live_traces
 from isowatch_services.tracking.live import track_arrivals
 from tests.dashboard.conftest import api  # noqa: F401

@@ -10,7 +10,7 @@ from tqdm import tqdm
 from isowatch.formats.header import Role, header_of
 from isowatch.simulate.department import recent_days
 from isowatch_services.cli.supervisor import supervising
-from isowatch_services.core import accounts
+from isowatch_services.core.access import accounts
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import Peer, Settings, reachable_host
 from isowatch_services.exchange.sender import storing

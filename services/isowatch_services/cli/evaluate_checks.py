@@ -143,7 +143,7 @@ def _assembled(
     from sqlalchemy import select
 
     from isowatch.pipeline.own_fractions import fractions_in
-    from isowatch_services.core.chart_inputs import load_chart
+    from isowatch_services.core.charting.chart_inputs import load_chart
     from isowatch_services.core.node import open_existing_node
     from isowatch_services.core.site import site_of
     from isowatch_services.core.tables import Chart

@@ -14,10 +14,10 @@ from isowatch.learning.labelled_scans import LabelledScan, read_labelled_scans
 from isowatch.models import StoredModel, open_model
 from isowatch_services.core.node import open_existing_node
 from isowatch_services.core.objects import series_files
-from isowatch_services.core.removals import is_removed
-from isowatch_services.core.reviews import NOT_A_PATIENT
+from isowatch_services.core.review.reviews import NOT_A_PATIENT
 from isowatch_services.core.site import site_of
 from isowatch_services.core.tables import Result, Review
+from isowatch_services.core.upkeep.removals import is_removed
 
 
 def labelled_scans(path: Path | None, config_path: Path | None) -> list[LabelledScan]:

@@ -8,11 +8,11 @@ import click
 from tqdm import tqdm
 
 from isowatch.errors import InputError
-from isowatch_services.core import audit
 from isowatch_services.core.node import Node
-from isowatch_services.core.pulls import pull_state
+from isowatch_services.core.peers.pulls import pull_state
 from isowatch_services.core.settings import Settings
 from isowatch_services.core.settings.peers import Source
+from isowatch_services.core.trail import audit
 from isowatch_services.exchange.pull.link import Link
 from isowatch_services.exchange.pull.queries import Days
 from isowatch_services.exchange.pull.search import Pull, sole_puller

@@ -17,12 +17,13 @@ from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
 
 from isowatch.errors import InputError
-from isowatch_services.core import SERVICES, heartbeats
-from isowatch_services.core.logs import set_up_logging
+from isowatch_services.core import SERVICES
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import Settings
-from isowatch_services.core.settings_record import record_settings
 from isowatch_services.core.tables import Heartbeat
+from isowatch_services.core.trail.settings_record import record_settings
+from isowatch_services.core.upkeep import heartbeats
+from isowatch_services.core.upkeep.logs import set_up_logging
 
 HUNG_AFTER_S = 120
 HUNG_AT_START_S = 900  # loading and compiling on a busy machine would be cut short for ever

@@ -17,15 +17,16 @@ from isowatch.formats.header import Header, Role, read_header
 from isowatch.formats.inventory import DicomFile, series_identity
 from isowatch.keys import key_of
 from isowatch.pipeline.routes import ANALYSED_ROLES, RELATED_ROLES, Route, routes_for
-from isowatch_services.core import jobs, removals
-from isowatch_services.core.charts import request_chart_of
+from isowatch_services.core.charting.charts import request_chart_of
 from isowatch_services.core.database import lock
-from isowatch_services.core.deliveries import drop_unsent
 from isowatch_services.core.node import Node
 from isowatch_services.core.objects import context_files, series_files
-from isowatch_services.core.rules import why_off
+from isowatch_services.core.peers.deliveries import drop_unsent
+from isowatch_services.core.peers.rules import why_off
 from isowatch_services.core.store import Store
 from isowatch_services.core.tables import Series, StoredObject, now
+from isowatch_services.core.upkeep import removals
+from isowatch_services.core.work import jobs
 
 # Built once and run without the ORM, which would cost each slice two milliseconds.
 _KNOWN = exists().where(StoredObject.digest == bindparam("digest"))

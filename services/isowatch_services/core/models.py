@@ -11,10 +11,10 @@ from sqlalchemy.orm import Session
 
 from isowatch.errors import InputError
 from isowatch.models import StoredModel, open_model, open_shipped_model
-from isowatch_services.core import audit
 from isowatch_services.core.database import lock
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import Activation, now
+from isowatch_services.core.trail import audit
 
 
 def latest_activation(db: Session, kind: str, machine: str) -> Activation | None:

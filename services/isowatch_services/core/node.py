@@ -8,10 +8,10 @@ from typing import TYPE_CHECKING
 from sqlalchemy import URL
 
 from isowatch.errors import InputError
-from isowatch_services.core.chain import Chain
 from isowatch_services.core.database import Database
 from isowatch_services.core.settings import DEFAULT_FILE, Settings, load_settings
 from isowatch_services.core.store import Store
+from isowatch_services.core.trail.chain import Chain
 
 if TYPE_CHECKING:
     from celery import Celery
@@ -40,7 +40,7 @@ class Node:
 
     @cached_property
     def celery(self) -> "Celery":
-        from isowatch_services.core.broker import make_celery
+        from isowatch_services.core.work.broker import make_celery
 
         url = self.settings.broker_url
         return make_celery(

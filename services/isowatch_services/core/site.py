@@ -6,8 +6,8 @@ from pathlib import Path
 
 from isowatch.models import StoredModel
 from isowatch.pipeline.offline import Site
-from isowatch_services.core.commissioning import commissioned_machines
-from isowatch_services.core.machines import analysis_settings
+from isowatch_services.core.charting.commissioning import commissioned_machines
+from isowatch_services.core.charting.machines import analysis_settings
 from isowatch_services.core.models import active_model
 from isowatch_services.core.node import Node, node_exists
 from isowatch_services.core.settings import load_settings

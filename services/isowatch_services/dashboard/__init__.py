@@ -2,9 +2,9 @@
 
 import logging
 
-from isowatch_services.core import accounts
-from isowatch_services.core.heartbeats import beating
+from isowatch_services.core.access import accounts
 from isowatch_services.core.node import Node
+from isowatch_services.core.upkeep.heartbeats import beating
 from isowatch_services.dashboard.app import create_app
 from isowatch_services.dashboard.server import listening
 

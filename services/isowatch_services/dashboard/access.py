@@ -14,10 +14,11 @@ from sqlalchemy import select
 from werkzeug.datastructures import WWWAuthenticate
 from werkzeug.exceptions import Unauthorized
 
-from isowatch_services.core import accounts, audit
+from isowatch_services.core.access import accounts
+from isowatch_services.core.access.roles import ROLES
 from isowatch_services.core.node import Node
-from isowatch_services.core.roles import ROLES
 from isowatch_services.core.tables import User
+from isowatch_services.core.trail import audit
 from isowatch_services.dashboard.context import node
 
 PUBLIC = ("anyone",)

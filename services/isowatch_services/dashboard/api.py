@@ -12,12 +12,19 @@ from sqlalchemy.orm import Session, joinedload, selectinload
 from isowatch.checks.verdict import Verdict
 from isowatch.formats.toml_files import Section
 from isowatch.keys import key_of
-from isowatch_services.core import tallies
-from isowatch_services.core.audit_search import Period, RowId, Words, as_name, require_known, same
 from isowatch_services.core.planner import unindexed
-from isowatch_services.core.reviews import standing_review
-from isowatch_services.core.standing import OPEN_JOB_STATES, ReviewState, is_provisional
+from isowatch_services.core.review.reviews import standing_review
+from isowatch_services.core.review.standing import OPEN_JOB_STATES, ReviewState, is_provisional
 from isowatch_services.core.tables import Chart, Fraction, FractionSeries, Job, Result, Review
+from isowatch_services.core.trail import tallies
+from isowatch_services.core.trail.audit_search import (
+    Period,
+    RowId,
+    Words,
+    as_name,
+    require_known,
+    same,
+)
 from isowatch_services.dashboard.access import READERS, allow, saw
 from isowatch_services.dashboard.context import ROW_ID, node
 from isowatch_services.dashboard.openapi import api_blueprint, described, description, page_of

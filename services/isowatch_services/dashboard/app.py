@@ -5,8 +5,8 @@ from flask.typing import ResponseReturnValue
 from sqlalchemy.exc import SQLAlchemyError
 from werkzeug.exceptions import HTTPException
 
-from isowatch_services.core.heartbeats import silent_services
 from isowatch_services.core.node import Node
+from isowatch_services.core.upkeep.heartbeats import silent_services
 from isowatch_services.dashboard import (
     access,
     api,

@@ -7,9 +7,10 @@ from flask import Response, abort
 from pydantic import BaseModel, Field, create_model
 
 from isowatch.formats.toml_files import Section
-from isowatch_services.core import audit_figures, holds
-from isowatch_services.core.audit_figures import FigureQuestion
-from isowatch_services.core.audit_search import (
+from isowatch_services.core.tables.access import Hold
+from isowatch_services.core.trail import audit_figures
+from isowatch_services.core.trail.audit_figures import FigureQuestion
+from isowatch_services.core.trail.audit_search import (
     ENTRY_COLUMNS,
     RESULT_COLUMNS,
     ResultQuestion,
@@ -18,7 +19,7 @@ from isowatch_services.core.audit_search import (
     find_entries,
     find_results,
 )
-from isowatch_services.core.tables.access import Hold
+from isowatch_services.core.upkeep import holds
 from isowatch_services.dashboard import downloads
 from isowatch_services.dashboard.access import AUDITORS, STAFF, actor, allow, saw
 from isowatch_services.dashboard.context import ROW_ID, node

@@ -16,11 +16,12 @@ from isowatch.errors import InputError
 from isowatch.formats.toml_files import SectionType, validated
 from isowatch.keys import key_of
 from isowatch.pictures.months import Line, draw_months
-from isowatch_services.core import audit_figures, audit_search, holds
-from isowatch_services.core.audit_figures import FigureQuestion
-from isowatch_services.core.audit_search import ResultQuestion, TrailQuestion
-from isowatch_services.core.course_summary import today
+from isowatch_services.core.review.course_summary import today
 from isowatch_services.core.tables import Chart, Course
+from isowatch_services.core.trail import audit_figures, audit_search
+from isowatch_services.core.trail.audit_figures import FigureQuestion
+from isowatch_services.core.trail.audit_search import ResultQuestion, TrailQuestion
+from isowatch_services.core.upkeep import holds
 from isowatch_services.dashboard import downloads
 from isowatch_services.dashboard.access import AUDITORS, STAFF, actor, allow, saw
 from isowatch_services.dashboard.context import ROW_ID, node

@@ -8,9 +8,9 @@ from sqlalchemy import select
 from sqlalchemy.orm import joinedload
 
 from isowatch.errors import InputError
-from isowatch_services.core import chart_reviews
-from isowatch_services.core.course_summary import summarise, today
-from isowatch_services.core.reviews import OutdatedError
+from isowatch_services.core.review import chart_reviews
+from isowatch_services.core.review.course_summary import summarise, today
+from isowatch_services.core.review.reviews import OutdatedError
 from isowatch_services.core.tables import Course
 from isowatch_services.core.tables.courses import ChartReview
 from isowatch_services.dashboard.access import READERS, REVIEWERS, actor, allow, saw

@@ -15,9 +15,9 @@ from isowatch.formats.header import Role
 from isowatch.geometry.projection import Frame
 from isowatch.pictures import cine
 from isowatch_services.core.objects import series_files
-from isowatch_services.core.removals import require_kept
-from isowatch_services.core.standing import open_analyses
+from isowatch_services.core.review.standing import open_analyses
 from isowatch_services.core.tables import Result, Series
+from isowatch_services.core.upkeep.removals import require_kept
 from isowatch_services.dashboard.access import READERS, allow, glimpsed, saw
 from isowatch_services.dashboard.context import ROW_ID, node
 from isowatch_services.dashboard.images import Recent, as_text, contents_of, explain

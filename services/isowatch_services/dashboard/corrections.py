@@ -4,7 +4,7 @@ from flask import Blueprint, abort, flash, redirect, render_template, request, u
 from flask.typing import ResponseReturnValue
 
 from isowatch.errors import InputError
-from isowatch_services.core import patients, reassignment
+from isowatch_services.core.charting import patients, reassignment
 from isowatch_services.core.tables import Chart
 from isowatch_services.core.tables.courses import Reassignment
 from isowatch_services.dashboard.access import REVIEWERS, actor, allow, saw

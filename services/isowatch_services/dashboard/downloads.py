@@ -6,9 +6,10 @@ from itertools import chain
 from flask import Response, abort, current_app
 
 from isowatch.errors import InputError
-from isowatch_services.core import audit_figures, audit_search, hold_export
 from isowatch_services.core.node import Node
 from isowatch_services.core.spreadsheet import as_csv
+from isowatch_services.core.trail import audit_figures, audit_search
+from isowatch_services.core.upkeep import hold_export
 from isowatch_services.dashboard.access import actor, saw
 
 

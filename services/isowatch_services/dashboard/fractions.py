@@ -13,11 +13,12 @@ from sqlalchemy.orm import Session, selectinload
 from isowatch.checks.verdict import Verdict
 from isowatch.errors import InputError
 from isowatch.formats.header import Role
-from isowatch_services.core import acknowledgements, audit, decisions, standing
-from isowatch_services.core.charts import request_chart
-from isowatch_services.core.reviews import OutdatedError
+from isowatch_services.core.charting.charts import request_chart
+from isowatch_services.core.review import acknowledgements, decisions, standing
+from isowatch_services.core.review.reviews import OutdatedError
 from isowatch_services.core.tables import Fraction, FractionSeries, Job, Result, Series, User
 from isowatch_services.core.tables.reviews import Decision, Review
+from isowatch_services.core.trail import audit
 from isowatch_services.dashboard.access import READERS, REVIEWERS, actor, allow, saw
 from isowatch_services.dashboard.context import ROW_ID, node
 from isowatch_services.dashboard.lookup import found

@@ -6,7 +6,7 @@ from flask import Blueprint, Response, request
 from flask.blueprints import BlueprintSetupState
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4, generate_latest
 
-from isowatch_services.core.metrics import NodeCollector, metrics_token
+from isowatch_services.core.upkeep.metrics import NodeCollector, metrics_token
 from isowatch_services.dashboard.access import PUBLIC, allow
 from isowatch_services.dashboard.context import node
 

@@ -9,13 +9,13 @@ from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from isowatch.checks.verdict import Verdict
-from isowatch_services.core.commissioning import commissioned_machines
-from isowatch_services.core.heartbeats import silent_services
-from isowatch_services.core.jobs import EXCHANGE_QUEUE
+from isowatch_services.core.charting.commissioning import commissioned_machines
+from isowatch_services.core.peers.pulls import pull_trouble
 from isowatch_services.core.planner import unindexed
-from isowatch_services.core.pulls import pull_trouble
-from isowatch_services.core.standing import OPEN_JOB_STATES, ReviewState
+from isowatch_services.core.review.standing import OPEN_JOB_STATES, ReviewState
 from isowatch_services.core.tables import Delivery, Fraction, Job, JobState
+from isowatch_services.core.upkeep.heartbeats import silent_services
+from isowatch_services.core.work.jobs import EXCHANGE_QUEUE
 from isowatch_services.dashboard.context import node
 
 _RETIRED_AFTER = timedelta(days=90)

@@ -11,11 +11,12 @@ from isowatch.errors import InputError
 from isowatch.formats.header import Role
 from isowatch.geometry.anatomy import Region
 from isowatch.pipeline.routes import ANALYSED_ROLES
-from isowatch_services.core import audit, decisions, reviews, standing
-from isowatch_services.core.charts import request_chart_of
-from isowatch_services.core.deliveries import route_scan
+from isowatch_services.core.charting.charts import request_chart_of
 from isowatch_services.core.intake import analyse_again
+from isowatch_services.core.peers.deliveries import route_scan
+from isowatch_services.core.review import decisions, reviews, standing
 from isowatch_services.core.tables import Fraction, FractionSeries, Result, Series, StoredObject
+from isowatch_services.core.trail import audit
 from isowatch_services.dashboard import overview
 from isowatch_services.dashboard.access import READERS, REVIEWERS, actor, allow, glimpsed, saw
 from isowatch_services.dashboard.context import ROW_ID, RowId, node

@@ -12,11 +12,13 @@ from isowatch.course.due import next_review
 from isowatch.course.summary import FractionLine, Summary
 from isowatch.errors import InputError
 from isowatch.pictures.course import draw_trends, trends_of
-from isowatch_services.core import acknowledgements, holds, patients, reassignment, standing
-from isowatch_services.core.course_summary import reviews_of, summarise, today
+from isowatch_services.core.charting import patients, reassignment
 from isowatch_services.core.database import lock
+from isowatch_services.core.review import acknowledgements, standing
+from isowatch_services.core.review.course_summary import reviews_of, summarise, today
 from isowatch_services.core.tables import Chart, Course, Delivery, Fraction
 from isowatch_services.core.tables.courses import Acknowledgement
+from isowatch_services.core.upkeep import holds
 from isowatch_services.dashboard.access import (
     READERS,
     REVIEWERS,

@@ -11,7 +11,7 @@ from sqlalchemy import ColumnElement, select
 from isowatch.checks.verdict import Verdict
 from isowatch.geometry.anatomy import Region
 from isowatch_services.core.planner import unindexed
-from isowatch_services.core.standing import ReviewState
+from isowatch_services.core.review.standing import ReviewState
 from isowatch_services.core.tables import Fraction, Result, now
 from isowatch_services.dashboard.context import node
 from isowatch_services.dashboard.standing import Standing

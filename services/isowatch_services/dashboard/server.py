@@ -11,7 +11,7 @@ import uvicorn
 from flask import Flask
 
 from isowatch.errors import InputError
-from isowatch_services.core.network import TLS_1_2_CIPHERS
+from isowatch_services.core.peers.network import TLS_1_2_CIPHERS
 from isowatch_services.core.settings.access import Dashboard
 from isowatch_services.dashboard.bridge import Bridge
 

@@ -8,8 +8,9 @@ from flask.typing import ResponseReturnValue
 from flask_login import current_user, logout_user
 
 from isowatch.errors import InputError
-from isowatch_services.core import accounts, audit
+from isowatch_services.core.access import accounts
 from isowatch_services.core.tables import User
+from isowatch_services.core.trail import audit
 from isowatch_services.dashboard.access import PUBLIC, READERS, actor, allow, begin_session
 from isowatch_services.dashboard.context import node
 

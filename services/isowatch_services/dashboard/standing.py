@@ -6,8 +6,8 @@ from enum import StrEnum
 from isowatch.checks.verdict import Verdict
 from isowatch.geometry.anatomy import Region
 from isowatch.pipeline.wording import headline, sentence
-from isowatch_services.core.reviews import standing_review
-from isowatch_services.core.standing import Severity, open_analyses
+from isowatch_services.core.review.reviews import standing_review
+from isowatch_services.core.review.standing import Severity, open_analyses
 from isowatch_services.core.tables import Delivery, Result, Review, Series
 
 

@@ -15,8 +15,9 @@ from python_multipart.exceptions import FormParserError
 from isowatch.errors import InputError
 from isowatch.formats.header import Header, Role, read_header
 from isowatch.formats.inventory import looks_whole
-from isowatch_services.core import audit, jobs
 from isowatch_services.core.intake import mark_transfer, take_in
+from isowatch_services.core.trail import audit
+from isowatch_services.core.work import jobs
 from isowatch_services.dashboard.access import REVIEWERS, actor, allow
 from isowatch_services.dashboard.context import node
 from isowatch_services.dashboard.openapi import api_blueprint, described

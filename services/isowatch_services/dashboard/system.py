@@ -11,11 +11,11 @@ from sqlalchemy.orm import Session
 
 from isowatch import __version__
 from isowatch.pipeline.routes import ROUTES
-from isowatch_services.core import SERVICES, audit, chain_check, forwarding, jobs, notifications
+from isowatch_services.core import SERVICES
 from isowatch_services.core.database import lock
-from isowatch_services.core.heartbeats import silent_services
 from isowatch_services.core.models import describe_models
-from isowatch_services.core.pulls import pull_state, pull_trouble
+from isowatch_services.core.peers.pulls import pull_state, pull_trouble
+from isowatch_services.core.review import notifications
 from isowatch_services.core.tables import (
     AuditEvent,
     Delivery,
@@ -25,6 +25,9 @@ from isowatch_services.core.tables import (
     Series,
     now,
 )
+from isowatch_services.core.trail import audit, chain_check, forwarding
+from isowatch_services.core.upkeep.heartbeats import silent_services
+from isowatch_services.core.work import jobs
 from isowatch_services.dashboard.access import READERS, REVIEWERS, actor, allow
 from isowatch_services.dashboard.context import ROW_ID, node
 from isowatch_services.dashboard.lookup import found

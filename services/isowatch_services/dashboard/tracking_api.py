@@ -8,10 +8,10 @@ from sqlalchemy import Select, select
 
 from isowatch.formats.toml_files import Section
 from isowatch.keys import key_of
-from isowatch_services.core.audit_search import RowId, Words
 from isowatch_services.core.live_traces import points_of, summary_of
 from isowatch_services.core.tables import Series
 from isowatch_services.core.tables.tracking import LiveTrace
+from isowatch_services.core.trail.audit_search import RowId, Words
 from isowatch_services.dashboard.access import READERS, allow, glimpsed
 from isowatch_services.dashboard.context import ROW_ID, node
 from isowatch_services.dashboard.openapi import api_blueprint, described, page_of

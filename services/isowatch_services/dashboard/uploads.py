@@ -15,9 +15,10 @@ from isowatch.formats.inventory import series_identity
 from isowatch.formats.list_mode import EVENTS, MAX_TABLE_BYTES, SPOTS
 from isowatch.formats.table_sets import TableSet
 from isowatch.keys import key_of
-from isowatch_services.core import audit, jobs
 from isowatch_services.core.intake import take_in_dataset
 from isowatch_services.core.tables import Series
+from isowatch_services.core.trail import audit
+from isowatch_services.core.work import jobs
 from isowatch_services.dashboard.access import REVIEWERS, actor, allow
 from isowatch_services.dashboard.context import node
 from isowatch_services.dashboard.openapi import api_blueprint, described

@@ -20,8 +20,8 @@ from isowatch.formats.structures import read_targets
 from isowatch.formats.toml_files import Section, validated
 from isowatch.pictures.fusion import PLANES, WINDOWS_HU, Cut, Fusion, Layer, TargetMask
 from isowatch_services.core.objects import series_files
-from isowatch_services.core.removals import require_kept
 from isowatch_services.core.tables import Fraction, FractionSeries, Series
+from isowatch_services.core.upkeep.removals import require_kept
 from isowatch_services.dashboard.access import READERS, allow, glimpsed
 from isowatch_services.dashboard.context import ROW_ID, node
 from isowatch_services.dashboard.images import Recent, as_text, contents_of, explain

@@ -13,7 +13,7 @@ from sqlalchemy.orm import Session, selectinload
 
 from isowatch.checks.verdict import Verdict
 from isowatch.pipeline.routes import ANALYSED_ROLES
-from isowatch_services.core.standing import ReviewState, Severity, is_pending, is_stalled
+from isowatch_services.core.review.standing import ReviewState, Severity, is_pending, is_stalled
 from isowatch_services.core.tables import (
     Chart,
     Delivery,

@@ -1,10 +1,10 @@
 """The worker for all that the node starts on the network."""
 
 from isowatch.errors import InputError
-from isowatch_services.core.jobs import EXCHANGE_QUEUE, Lease
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import Job
-from isowatch_services.core.worker import Work, run_worker
+from isowatch_services.core.work.jobs import EXCHANGE_QUEUE, Lease
+from isowatch_services.core.work.worker import Work, run_worker
 from isowatch_services.exchange.commitment import report_commitment
 from isowatch_services.exchange.delivery import deliver
 from isowatch_services.exchange.notices import notify

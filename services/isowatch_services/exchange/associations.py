@@ -12,7 +12,7 @@ from pynetdicom.events import Event
 from pynetdicom.presentation import PresentationContext
 from pynetdicom.sop_class import Verification  # type: ignore[attr-defined]
 
-from isowatch_services.core.network import TUNED, application_entity, tls_context
+from isowatch_services.core.peers.network import TUNED, application_entity, tls_context
 from isowatch_services.core.settings import Peer, Settings
 
 CONNECT_TIMEOUT_S = 5

@@ -11,13 +11,14 @@ from pynetdicom.sop_class import (  # type: ignore[attr-defined]
 from sqlalchemy import delete, select
 
 from isowatch.errors import InputError
-from isowatch_services.core import commitments, jobs
-from isowatch_services.core.callers import find_caller
-from isowatch_services.core.network import PLAIN_SYNTAXES
 from isowatch_services.core.node import Node
+from isowatch_services.core.peers import commitments
+from isowatch_services.core.peers.callers import find_caller
+from isowatch_services.core.peers.network import PLAIN_SYNTAXES
 from isowatch_services.core.settings import Peer
 from isowatch_services.core.tables import now
 from isowatch_services.core.tables.exchange import Commitment
+from isowatch_services.core.work import jobs
 from isowatch_services.exchange.associations import open_association, released
 
 GIVEN_UP_AFTER = timedelta(days=3)  # a machine that has no report keeps its copy, and asks again

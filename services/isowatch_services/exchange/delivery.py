@@ -7,10 +7,10 @@ from sqlalchemy import ColumnElement, func, select, update
 
 from isowatch.errors import InputError
 from isowatch.formats.dicom import read_dicom
-from isowatch_services.core import jobs
-from isowatch_services.core.deliveries import SCAN
 from isowatch_services.core.node import Node
+from isowatch_services.core.peers.deliveries import SCAN
 from isowatch_services.core.tables import Delivery, Job, JobState, Result, Series, now
+from isowatch_services.core.work import jobs
 from isowatch_services.exchange.sender import RefusedError, Send, storing
 from isowatch_services.exchange.stow import posting
 

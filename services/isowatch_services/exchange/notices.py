@@ -12,10 +12,11 @@ from email.utils import formatdate, make_msgid
 
 import requests
 
-from isowatch_services.core import jobs, notifications
 from isowatch_services.core.node import Node
-from isowatch_services.core.notifications import Notice
+from isowatch_services.core.review import notifications
+from isowatch_services.core.review.notifications import Notice
 from isowatch_services.core.settings.access import Notify
+from isowatch_services.core.work import jobs
 
 _WAIT_S = 10
 _RUN_S = 10  # deliveries wait for the same worker

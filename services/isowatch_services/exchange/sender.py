@@ -9,7 +9,7 @@ from pynetdicom import build_context
 from pynetdicom.association import Association
 from pynetdicom.status import STATUS_SUCCESS, STATUS_WARNING, code_to_category
 
-from isowatch_services.core.network import PLAIN_SYNTAXES
+from isowatch_services.core.peers.network import PLAIN_SYNTAXES
 from isowatch_services.core.settings import Peer, Settings
 from isowatch_services.exchange.associations import open_association, released
 

@@ -8,11 +8,12 @@ from contextlib import suppress
 
 from sqlalchemy import select
 
-from isowatch_services.core import forwarding, jobs
-from isowatch_services.core.network import tls_context
 from isowatch_services.core.node import Node
+from isowatch_services.core.peers.network import tls_context
 from isowatch_services.core.settings import Settings
 from isowatch_services.core.tables import AuditEvent, now
+from isowatch_services.core.trail import forwarding
+from isowatch_services.core.work import jobs
 from isowatch_services.exchange.audit_messages import audit_message
 
 _BATCH = 500

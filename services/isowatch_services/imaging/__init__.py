@@ -1,10 +1,11 @@
 """The worker for CBCTs, projections and the chart checks."""
 
 from isowatch.pipeline.routes import ROUTES
-from isowatch_services.core import charts, jobs
-from isowatch_services.core.analysis import analyse, warm_up
+from isowatch_services.core.charting import charts
 from isowatch_services.core.node import Node
-from isowatch_services.core.worker import run_worker
+from isowatch_services.core.work import jobs
+from isowatch_services.core.work.analysis import analyse, warm_up
+from isowatch_services.core.work.worker import run_worker
 from isowatch_services.imaging.chart_job import check_chart
 
 

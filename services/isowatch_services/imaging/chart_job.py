@@ -16,12 +16,13 @@ from isowatch.pipeline.fraction_results import FRACTION, report_of, results_of
 from isowatch.pipeline.fraction_summary import anchors_of, basis_of, details_of
 from isowatch.pipeline.routes import ROUTES
 from isowatch.pipeline.run import Document, Status
-from isowatch_services.core import jobs, mentions, reassignment
-from isowatch_services.core.analysis import kept_outputs
-from isowatch_services.core.chart_inputs import ChartInputs, load_chart, series_of
+from isowatch_services.core.charting import mentions, reassignment
+from isowatch_services.core.charting.chart_inputs import ChartInputs, load_chart, series_of
 from isowatch_services.core.database import lock
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import Chart, Job, JobState, Result, now
+from isowatch_services.core.work import jobs
+from isowatch_services.core.work.analysis import kept_outputs
 from isowatch_services.imaging.chart_rows import Update, commit_chart
 from isowatch_services.imaging.known_fractions import Known, known_fractions, pair_up
 

@@ -10,12 +10,13 @@ from sqlalchemy.orm import Session
 from isowatch.chart import fraction as assembled
 from isowatch.checks.verdict import Check, Verdict
 from isowatch.pipeline.fraction_checks import FractionChecks
-from isowatch_services.core import chart_reviews, charts, notifications, standing
-from isowatch_services.core.chart_inputs import ChartInputs
-from isowatch_services.core.deliveries import drop_unsent, queue_documents
+from isowatch_services.core.charting import charts
+from isowatch_services.core.charting.chart_inputs import ChartInputs
 from isowatch_services.core.node import Node
-from isowatch_services.core.results import record_checks
+from isowatch_services.core.peers.deliveries import drop_unsent, queue_documents
+from isowatch_services.core.review import chart_reviews, notifications, standing
 from isowatch_services.core.tables import Chart, Course, Fraction, FractionSeries, Result, now
+from isowatch_services.core.work.results import record_checks
 from isowatch_services.imaging.known_fractions import Known
 
 

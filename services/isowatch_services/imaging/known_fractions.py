@@ -10,9 +10,9 @@ from isowatch.pipeline.fraction_checks import FractionChecks
 from isowatch.pipeline.fraction_results import FRACTION
 from isowatch.pipeline.fraction_summary import anchors_of
 from isowatch.pipeline.run import Document
-from isowatch_services.core import charts
-from isowatch_services.core.removals import frozen_fractions
+from isowatch_services.core.charting import charts
 from isowatch_services.core.tables import Fraction, Output, Result
+from isowatch_services.core.upkeep.removals import frozen_fractions
 
 
 @dataclass(frozen=True, eq=False)

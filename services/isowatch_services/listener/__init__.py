@@ -1,7 +1,7 @@
 """The ways in that wait for data: DICOM associations and watched folders."""
 
-from isowatch_services.core.heartbeats import beating
 from isowatch_services.core.node import Node
+from isowatch_services.core.upkeep.heartbeats import beating
 from isowatch_services.listener.storage import listening
 
 

@@ -13,10 +13,11 @@ from pynetdicom.events import Event
 from sqlalchemy.exc import SQLAlchemyError
 
 from isowatch.formats.dicom import text
-from isowatch_services.core import commitments, jobs
-from isowatch_services.core.callers import find_caller
 from isowatch_services.core.node import Node
+from isowatch_services.core.peers import commitments
+from isowatch_services.core.peers.callers import find_caller
 from isowatch_services.core.tables.exchange import Commitment
+from isowatch_services.core.work import jobs
 
 ACCEPTED, INVALID_ARGUMENT, NO_SUCH_ACTION, RESOURCE_LIMIT = 0x0000, 0x0115, 0x0123, 0x0213
 _REQUEST_COMMITMENT = 1

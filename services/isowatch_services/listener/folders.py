@@ -22,11 +22,11 @@ from isowatch.formats.vendor.conversion import Converter, PatientError
 from isowatch.formats.vendor.image import EndOfScanError
 from isowatch.formats.vendor.scan_folder import ScanFolder
 from isowatch.keys import key_of
-from isowatch_services.core import jobs
 from isowatch_services.core.importing import import_paths
 from isowatch_services.core.intake import take_in_copy, take_in_dataset
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import FolderFile
+from isowatch_services.core.work import jobs
 from isowatch_services.listener.pairing import Pairing, has_other_spots, mismatch, pairing_of
 
 POLL_S = 0.5

@@ -17,10 +17,15 @@ from pynetdicom.sop_class import (  # type: ignore[attr-defined]
 from pynetdicom.transport import ThreadedAssociationServer
 
 from isowatch.errors import InputError
-from isowatch_services.core.callers import find_caller
-from isowatch_services.core.network import PLAIN_SYNTAXES, TUNED, application_entity, tls_context
 from isowatch_services.core.node import Node
-from isowatch_services.core.receiving import Receiver, receiving
+from isowatch_services.core.peers.callers import find_caller
+from isowatch_services.core.peers.network import (
+    PLAIN_SYNTAXES,
+    TUNED,
+    application_entity,
+    tls_context,
+)
+from isowatch_services.core.peers.receiving import Receiver, receiving
 from isowatch_services.listener import latency
 from isowatch_services.listener.commitment import Committer
 

@@ -1,8 +1,8 @@
 """The worker for prompt gammas. Its own queue keeps it and imaging out of each other's way."""
 
-from isowatch_services.core.analysis import analyse, warm_up
 from isowatch_services.core.node import Node
-from isowatch_services.core.worker import run_worker
+from isowatch_services.core.work.analysis import analyse, warm_up
+from isowatch_services.core.work.worker import run_worker
 
 
 def run(node: Node) -> None:

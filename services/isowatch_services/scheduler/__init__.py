@@ -11,10 +11,10 @@ from functools import partial
 from kombu.exceptions import KombuError
 from sqlalchemy.exc import SQLAlchemyError
 
-from isowatch_services.core import jobs
-from isowatch_services.core.failures import reclaim_expired
-from isowatch_services.core.heartbeats import BEAT_S, beat, repeating
 from isowatch_services.core.node import Node
+from isowatch_services.core.upkeep.heartbeats import BEAT_S, beat, repeating
+from isowatch_services.core.work import jobs
+from isowatch_services.core.work.failures import reclaim_expired
 
 TICK_S = 0.2
 SWEEP_S = 600

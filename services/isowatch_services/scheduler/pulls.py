@@ -1,9 +1,9 @@
 """Starting each source's pull when it is due."""
 
-from isowatch_services.core import jobs
 from isowatch_services.core.node import Node
-from isowatch_services.core.pulls import TASK_PREFIX, due_at, pull_job, pull_state
+from isowatch_services.core.peers.pulls import TASK_PREFIX, due_at, pull_job, pull_state
 from isowatch_services.core.tables import now
+from isowatch_services.core.work import jobs
 
 EVERY_S = 5
 

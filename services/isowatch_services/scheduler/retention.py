@@ -1,8 +1,8 @@
 """Removes old pixel data, where the settings ask for it."""
 
-from isowatch_services.core.chain import NODE
 from isowatch_services.core.node import Node
-from isowatch_services.core.retention import remove_old
+from isowatch_services.core.trail.chain import NODE
+from isowatch_services.core.upkeep.retention import remove_old
 
 EVERY_S = 3600
 

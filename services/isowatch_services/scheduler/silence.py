@@ -9,12 +9,12 @@ from isowatch import __version__
 from isowatch.chart.clinic import Clinic
 from isowatch.checks.verdict import Check, Verdict
 from isowatch.pipeline.run import Status
-from isowatch_services.core import notifications, standing
-from isowatch_services.core.commissioning import commissioned_machines
+from isowatch_services.core.charting.commissioning import commissioned_machines
 from isowatch_services.core.database import lock
 from isowatch_services.core.node import Node
-from isowatch_services.core.results import record_checks
+from isowatch_services.core.review import notifications, standing
 from isowatch_services.core.tables import Fraction, Result, now
+from isowatch_services.core.work.results import record_checks
 
 EVERY_S = 120
 REMEMBERED = timedelta(days=30)  # a machine that was last heard from before this has been retired

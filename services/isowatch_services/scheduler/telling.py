@@ -2,10 +2,12 @@
 
 from sqlalchemy import select
 
-from isowatch_services.core import forwarding, jobs, notifications
 from isowatch_services.core.node import Node
-from isowatch_services.core.standing import OPEN_JOB_STATES
+from isowatch_services.core.review import notifications
+from isowatch_services.core.review.standing import OPEN_JOB_STATES
 from isowatch_services.core.tables import Job, now
+from isowatch_services.core.trail import forwarding
+from isowatch_services.core.work import jobs
 
 EVERY_S = 5
 

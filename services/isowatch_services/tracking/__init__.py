@@ -10,7 +10,7 @@ from isowatch.pipeline.diaphragm import tracker_for
 from isowatch_services.core.intake import TRACKING
 from isowatch_services.core.models import active_model
 from isowatch_services.core.node import Node
-from isowatch_services.core.worker import run_worker
+from isowatch_services.core.work.worker import run_worker
 from isowatch_services.tracking.live import track_arrivals
 
 log = logging.getLogger(__name__)

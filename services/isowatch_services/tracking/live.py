@@ -13,12 +13,12 @@ from isowatch.formats.inventory import DicomFile
 from isowatch.pipeline.diaphragm import to_stored_pixels, tracked_frames, tracker_for
 from isowatch.pipeline.projection_frames import FEET_FIRST, OTHER_POLARITY, settle
 from isowatch.pipeline.routes import ROUTES
-from isowatch_services.core import jobs
-from isowatch_services.core.machines import analysis_settings
+from isowatch_services.core.charting.machines import analysis_settings
 from isowatch_services.core.models import active_model
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import Series, StoredObject, now
 from isowatch_services.core.tables.tracking import LivePoint, LiveTrace
+from isowatch_services.core.work import jobs
 
 FRAMES_PER_TURN = 24  # then the job goes to the back of the queue, and other machines get a turn
 _STATE = TypeAdapter(TrackerState)

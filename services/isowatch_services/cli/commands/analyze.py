@@ -42,7 +42,7 @@ def command(
 
     from isowatch.formats.files import Skipped
     from isowatch.pipeline.offline import Site, analyse_paths, save_documents
-    from isowatch_services.core.logs import quieten_pydicom
+    from isowatch_services.core.upkeep.logs import quieten_pydicom
 
     quieten_pydicom()
     if out:

@@ -65,7 +65,7 @@ def command(context: click.Context, /, **options: Any) -> None:
         if any(options.values()):
             raise click.UsageError(f"Put the options after `{name}`.")
         return
-    from isowatch_services.core.audit_search import ENTRY_COLUMNS, TrailQuestion, find_entries
+    from isowatch_services.core.trail.audit_search import ENTRY_COLUMNS, TrailQuestion, find_entries
 
     def line(entry: Row) -> str:
         details = json.dumps(entry["details"], ensure_ascii=False) if entry["details"] else ""
@@ -88,7 +88,11 @@ def command(context: click.Context, /, **options: Any) -> None:
 @json_option
 def results(limit: int | None, **options: Any) -> None:
     """Results with who reviewed them and when, the latest day first."""
-    from isowatch_services.core.audit_search import RESULT_COLUMNS, ResultQuestion, find_results
+    from isowatch_services.core.trail.audit_search import (
+        RESULT_COLUMNS,
+        ResultQuestion,
+        find_results,
+    )
 
     def line(row: Row) -> str:
         review = row["reviewer"] and f"{row['review']} by {row['reviewer']} at {row['signed_at']}"
@@ -114,8 +118,8 @@ def results(limit: int | None, **options: Any) -> None:
 @json_option
 def figures(table: str | None, **options: Any) -> None:
     """Flag rates, time to review and model drift, by machine and month."""
-    from isowatch_services.core import audit_figures
     from isowatch_services.core.spreadsheet import as_csv
+    from isowatch_services.core.trail import audit_figures
 
     node, question = _asking(audit_figures.FigureQuestion, options)
     tables = audit_figures.figures(node, question)
@@ -141,7 +145,7 @@ def figures(table: str | None, **options: Any) -> None:
 @json_option
 def verify(config_path: Path | None, as_json: bool) -> None:
     """Find entries of the trail that were edited or removed. Any gives exit status 1."""
-    from isowatch_services.core import audit, chain_check
+    from isowatch_services.core.trail import audit, chain_check
 
     report = chain_check.verify(_open(config_path), audit.operator(), _progress)
     if as_json:
@@ -163,8 +167,8 @@ def verify(config_path: Path | None, as_json: bool) -> None:
 @config_option
 def explain(reason: str, config_path: Path | None) -> None:
     """Record why the trail has its present faults, such as a restore, so that new ones show."""
-    from isowatch_services.core import audit, chain_check
-    from isowatch_services.core.acknowledgements import required_reason
+    from isowatch_services.core.review.acknowledgements import required_reason
+    from isowatch_services.core.trail import audit, chain_check
 
     node, reason = _open(config_path), required_reason(reason)
     for fault in chain_check.explain(node, audit.operator(), reason, _progress):
@@ -185,7 +189,9 @@ def hold(
     config_path: Path | None,
 ) -> None:
     """Keep a patient's courses from retention, and record how they stand."""
-    from isowatch_services.core import audit, holds, patients
+    from isowatch_services.core.charting import patients
+    from isowatch_services.core.trail import audit
+    from isowatch_services.core.upkeep import holds
 
     node = _open(config_path)
     with node.database.write() as db:
@@ -203,7 +209,8 @@ def hold(
 @json_option
 def list_holds(config_path: Path | None, as_json: bool) -> None:
     """Show the incident holds."""
-    from isowatch_services.core import audit, holds
+    from isowatch_services.core.trail import audit
+    from isowatch_services.core.upkeep import holds
 
     def line(row: Row) -> str:
         state = f"released by {row['released_by']}" if row["released_at"] else "held"
@@ -223,7 +230,8 @@ def list_holds(config_path: Path | None, as_json: bool) -> None:
 @config_option
 def release(hold_id: int, reason: str, config_path: Path | None) -> None:
     """End an incident hold."""
-    from isowatch_services.core import audit, holds
+    from isowatch_services.core.trail import audit
+    from isowatch_services.core.upkeep import holds
 
     with _open(config_path).database.write() as db:
         holds.release(db, hold_id, audit.operator(), reason)
@@ -236,7 +244,8 @@ def release(hold_id: int, reason: str, config_path: Path | None) -> None:
 @config_option
 def export(hold_id: int, out: Path, config_path: Path | None) -> None:
     """Write a held course's originals, results, tolerances and reviews."""
-    from isowatch_services.core import audit, hold_export
+    from isowatch_services.core.trail import audit
+    from isowatch_services.core.upkeep import hold_export
 
     _write(out, _progress(hold_export.export(_open(config_path), hold_id, audit.operator())))
 
@@ -245,7 +254,7 @@ def export(hold_id: int, out: Path, config_path: Path | None) -> None:
 @config_option
 def recount(config_path: Path | None) -> None:
     """Count every day's results again, after the database was changed by other means."""
-    from isowatch_services.core import tallies
+    from isowatch_services.core.trail import tallies
 
     node = _open(config_path)
     tallies.outdate_all(node)
@@ -269,7 +278,7 @@ def _asking(kind: Any, options: Row) -> "tuple[Node, Any]":
 
 
 def _record(node: "Node", what: str, question: Any, options: Row) -> None:
-    from isowatch_services.core import audit
+    from isowatch_services.core.trail import audit
 
     action = f"{what} {'exported' if options['csv_path'] else 'queried'}"
     with node.database.write() as db:

@@ -20,11 +20,11 @@ def command(
     Each run adds a snapshot of the database, models and keys, and the objects that FOLDER lacks.
     The backup holds patient data and is not encrypted.
     """
-    from isowatch_services.core import audit
-    from isowatch_services.core.backup.saving import back_up
-    from isowatch_services.core.logs import quieten_pydicom
     from isowatch_services.core.node import Node
     from isowatch_services.core.settings import DEFAULT_FILE, load_settings
+    from isowatch_services.core.trail import audit
+    from isowatch_services.core.upkeep.backup.saving import back_up
+    from isowatch_services.core.upkeep.logs import quieten_pydicom
 
     quieten_pydicom()
     settings = load_settings(config_path)

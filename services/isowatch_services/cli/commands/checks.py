@@ -51,7 +51,7 @@ def decommission(machine: str, physicist: str, note: str, config_path: Path | No
 @json_option
 def machines(config_path: Path | None, as_json: bool) -> None:
     """List the machines, and whether each is commissioned."""
-    from isowatch_services.core.commissioning import commissioned_machines, known_machines
+    from isowatch_services.core.charting.commissioning import commissioned_machines, known_machines
     from isowatch_services.core.node import open_existing_node
 
     node = open_existing_node(config_path)
@@ -87,9 +87,9 @@ def machines(config_path: Path | None, as_json: bool) -> None:
 @config_option
 def again(patient_id: str | None, since: datetime | None, config_path: Path | None) -> None:
     """Check fractions again under the present config. A changed verdict reopens its review."""
-    from isowatch_services.core import audit
+    from isowatch_services.core.charting.rechecking import check_again
     from isowatch_services.core.node import open_existing_node
-    from isowatch_services.core.rechecking import check_again
+    from isowatch_services.core.trail import audit
 
     if not (patient_id or since):
         raise click.UsageError("Say which, with --patient, --since or both.")
@@ -102,10 +102,10 @@ def again(patient_id: str | None, since: datetime | None, config_path: Path | No
 def _record(
     config_path: Path | None, machine: str, physicist: str, note: str, *, is_commissioned: bool
 ) -> str:
-    from isowatch_services.core import audit
-    from isowatch_services.core.commissioning import record_commissioning
+    from isowatch_services.core.charting.commissioning import record_commissioning
     from isowatch_services.core.node import open_existing_node
     from isowatch_services.core.tables import Commissioning
+    from isowatch_services.core.trail import audit
 
     node = open_existing_node(config_path)
     entry = Commissioning(

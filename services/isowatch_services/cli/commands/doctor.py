@@ -26,7 +26,7 @@ def command(days: int, config_path: Path | None, as_json: bool) -> None:
     from dataclasses import asdict
 
     from isowatch_services.cli.doctor import Examination
-    from isowatch_services.core.logs import quieten_pydicom
+    from isowatch_services.core.upkeep.logs import quieten_pydicom
 
     quieten_pydicom()
     examination, findings = Examination(config_path, days), []

@@ -33,11 +33,12 @@ def command(
     from dataclasses import asdict
 
     from isowatch.formats.files import Skipped
-    from isowatch_services.core import audit, jobs
     from isowatch_services.core.importing import import_paths
-    from isowatch_services.core.logs import quieten_pydicom
     from isowatch_services.core.node import Node
     from isowatch_services.core.settings import load_settings
+    from isowatch_services.core.trail import audit
+    from isowatch_services.core.upkeep.logs import quieten_pydicom
+    from isowatch_services.core.work import jobs
 
     quieten_pydicom()
     node = Node(load_settings(config_path))

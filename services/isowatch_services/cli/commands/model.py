@@ -49,8 +49,9 @@ def activate(kind: str, path: Path, machine: str, config_path: Path | None) -> N
     """Copy a model into the node, and use it from the next analysis on."""
     from isowatch.models import open_model
     from isowatch.pipeline.execution import load_analysis
-    from isowatch_services.core import audit, models
+    from isowatch_services.core import models
     from isowatch_services.core.node import open_existing_node
+    from isowatch_services.core.trail import audit
 
     model = open_model(path, kind)
     load_analysis(kind, model)  # a model that cannot run must not reach the workers
@@ -65,8 +66,9 @@ def activate(kind: str, path: Path, machine: str, config_path: Path | None) -> N
 @config_option
 def rollback(kind: str, machine: str, config_path: Path | None) -> None:
     """Undo the latest activation."""
-    from isowatch_services.core import audit, models
+    from isowatch_services.core import models
     from isowatch_services.core.node import open_existing_node
+    from isowatch_services.core.trail import audit
 
     model = models.roll_back(open_existing_node(config_path), kind, machine, audit.operator())
     click.echo(f"The node now uses {f'{model.name} ({model.version})' if model else 'none'}.")

@@ -27,8 +27,9 @@ def command() -> None:
 def show(patient_id: str, issuer: str | None, config_path: Path | None, as_json: bool) -> None:
     """List a patient's series and corrections, with the numbers that `move` and `undo` take."""
     from isowatch.names import person
-    from isowatch_services.core import audit, patients, reassignment
+    from isowatch_services.core.charting import patients, reassignment
     from isowatch_services.core.node import open_existing_node
+    from isowatch_services.core.trail import audit
 
     with open_existing_node(config_path).database.write() as db:
         chart = patients.named(db, patient_id, issuer)
@@ -77,8 +78,9 @@ def merge(
     as_json: bool,
 ) -> None:
     """Give all that PATIENT_ID has, and all that comes for it later, to another patient."""
-    from isowatch_services.core import audit, patients, reassignment
+    from isowatch_services.core.charting import patients, reassignment
     from isowatch_services.core.node import open_existing_node
+    from isowatch_services.core.trail import audit
 
     node = open_existing_node(config_path)
     with node.database.write() as db:
@@ -117,8 +119,9 @@ def move(
 
     Each is a Series Instance UID or a number from `show`. For data without an ID, give "".
     """
-    from isowatch_services.core import audit, patients, reassignment
+    from isowatch_services.core.charting import patients, reassignment
     from isowatch_services.core.node import open_existing_node
+    from isowatch_services.core.trail import audit
 
     node = open_existing_node(config_path)
     with node.database.write() as db:
@@ -141,9 +144,10 @@ def move(
 @json_option
 def undo(correction: int, config_path: Path | None, as_json: bool) -> None:
     """Undo a merge or a move, by its number."""
-    from isowatch_services.core import audit, reassignment
+    from isowatch_services.core.charting import reassignment
     from isowatch_services.core.node import open_existing_node
     from isowatch_services.core.tables.courses import Reassignment
+    from isowatch_services.core.trail import audit
 
     node = open_existing_node(config_path)
     with node.database.write() as db:
@@ -159,9 +163,10 @@ def undo(correction: int, config_path: Path | None, as_json: bool) -> None:
 @json_option
 def due(config_path: Path | None, as_json: bool) -> None:
     """List the chart reviews that are due. They are signed on the dashboard."""
-    from isowatch_services.core import audit, chart_reviews
-    from isowatch_services.core.course_summary import today
     from isowatch_services.core.node import open_existing_node
+    from isowatch_services.core.review import chart_reviews
+    from isowatch_services.core.review.course_summary import today
+    from isowatch_services.core.trail import audit
 
     node = open_existing_node(config_path)
     with node.database.write() as db:
@@ -186,7 +191,7 @@ def due(config_path: Path | None, as_json: bool) -> None:
 
 def _complete(node: "Node", change: "Reassignment", as_json: bool) -> None:
     """A running node would do this too, but the command's answer should be the outcome."""
-    from isowatch_services.core.reassignment import follow
+    from isowatch_services.core.charting.reassignment import follow
 
     follow(node, change.source_id)
     with node.database.read() as db:
@@ -201,7 +206,7 @@ def _complete(node: "Node", change: "Reassignment", as_json: bool) -> None:
 
 
 def _described(change: "Reassignment") -> dict[str, Any]:
-    from isowatch_services.core.patients import label
+    from isowatch_services.core.charting.patients import label
 
     return {
         "correction": change.id,

@@ -29,9 +29,9 @@ def command(
     to. Nothing is fetched twice. If the node is not running, it analyses them when it starts.
     """
     from isowatch_services.cli.pulling import chosen_sources, pull_from
-    from isowatch_services.core.logs import quieten_pydicom
     from isowatch_services.core.node import Node
     from isowatch_services.core.settings import load_settings
+    from isowatch_services.core.upkeep.logs import quieten_pydicom
     from isowatch_services.exchange.pull.queries import Days
 
     quieten_pydicom()

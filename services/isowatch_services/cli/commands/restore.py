@@ -25,9 +25,9 @@ def command(
 
     The settings say where it goes: a data_dir, and a database of either kind, that hold no node.
     """
-    from isowatch_services.core import audit
-    from isowatch_services.core.backup import restoring
     from isowatch_services.core.settings import load_settings
+    from isowatch_services.core.trail import audit
+    from isowatch_services.core.upkeep.backup import restoring
 
     if check:
         found, done = restoring.check(folder, snapshot), "verified"

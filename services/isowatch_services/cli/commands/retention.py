@@ -14,9 +14,10 @@ def command(days: int | None, remove: bool, config_path: Path | None, as_json: b
     """Show which old pixel data can go, and what keeps the rest."""
     from tqdm import tqdm
 
-    from isowatch_services.core import audit, retention
-    from isowatch_services.core.logs import quieten_pydicom
     from isowatch_services.core.node import open_existing_node
+    from isowatch_services.core.trail import audit
+    from isowatch_services.core.upkeep import retention
+    from isowatch_services.core.upkeep.logs import quieten_pydicom
 
     if days and remove:
         raise click.UsageError("--remove goes by retention.pixel_days alone; leave out --days.")

@@ -64,7 +64,7 @@ def command(
     from isowatch.pipeline.diaphragm_files import track_paths
     from isowatch.pipeline.offline import Site, save_documents
     from isowatch.pipeline.wording import headline, sentence
-    from isowatch_services.core.logs import quieten_pydicom
+    from isowatch_services.core.upkeep.logs import quieten_pydicom
 
     quieten_pydicom()
     given = {}

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import click
 
 from isowatch_services.cli.options import config_option, json_option, print_json, printable
-from isowatch_services.core.roles import ROLES
+from isowatch_services.core.access.roles import ROLES
 
 if TYPE_CHECKING:
     from sqlalchemy.orm import Session
@@ -32,9 +32,10 @@ def command() -> None:
 @config_option
 def add(name: str, role: str, password_stdin: bool, config_path: Path | None) -> None:
     """Make an account."""
-    from isowatch_services.core import accounts, audit
+    from isowatch_services.core.access import accounts
     from isowatch_services.core.node import Node
     from isowatch_services.core.settings import load_settings
+    from isowatch_services.core.trail import audit
 
     node = Node(load_settings(config_path))
     password = _read_password(password_stdin)
@@ -49,8 +50,9 @@ def add(name: str, role: str, password_stdin: bool, config_path: Path | None) ->
 @config_option
 def password(name: str, password_stdin: bool, config_path: Path | None) -> None:
     """Set a new password. This ends the user's sign-ins and any lock-out."""
-    from isowatch_services.core import accounts, audit
+    from isowatch_services.core.access import accounts
     from isowatch_services.core.node import open_existing_node
+    from isowatch_services.core.trail import audit
 
     node = open_existing_node(config_path)
     new_password = _read_password(password_stdin)
@@ -67,7 +69,8 @@ def password(name: str, password_stdin: bool, config_path: Path | None) -> None:
 @config_option
 def role(name: str, role: str, config_path: Path | None) -> None:
     """Make a user a viewer, reviewer, auditor or admin."""
-    from isowatch_services.core import accounts, audit
+    from isowatch_services.core.access import accounts
+    from isowatch_services.core.trail import audit
 
     with _editing(name, config_path) as (db, user):
         accounts.set_role(db, user, role, audit.operator())
@@ -79,7 +82,8 @@ def role(name: str, role: str, config_path: Path | None) -> None:
 @config_option
 def unlock(name: str, config_path: Path | None) -> None:
     """End a lock-out."""
-    from isowatch_services.core import accounts, audit
+    from isowatch_services.core.access import accounts
+    from isowatch_services.core.trail import audit
 
     with _editing(name, config_path) as (db, user):
         accounts.unlock(db, user, audit.operator())
@@ -102,7 +106,8 @@ def token(
     config_path: Path | None,
 ) -> None:
     """Print a new API token. It cannot be shown again."""
-    from isowatch_services.core import accounts, audit
+    from isowatch_services.core.access import accounts
+    from isowatch_services.core.trail import audit
 
     with _editing(name, config_path) as (db, user):
         if revoke or revoke_id:
@@ -118,7 +123,8 @@ def token(
 @config_option
 def disable(name: str, undo: bool, config_path: Path | None) -> None:
     """Shut a user out. Their sign-offs stay."""
-    from isowatch_services.core import accounts, audit
+    from isowatch_services.core.access import accounts
+    from isowatch_services.core.trail import audit
 
     with _editing(name, config_path) as (db, user):
         accounts.set_disabled(db, user, not undo, audit.operator())
@@ -151,7 +157,7 @@ def list_users(config_path: Path | None, as_json: bool) -> None:
 @json_option
 def tokens(config_path: Path | None, as_json: bool) -> None:
     """Show whose tokens there are, and what for."""
-    from isowatch_services.core.accounts import describe_tokens
+    from isowatch_services.core.access.accounts import describe_tokens
     from isowatch_services.core.node import open_existing_node
 
     with open_existing_node(config_path).database.read() as db:
@@ -166,7 +172,7 @@ def tokens(config_path: Path | None, as_json: bool) -> None:
 
 @contextmanager
 def _editing(name: str, config_path: Path | None) -> "Iterator[tuple[Session, User]]":
-    from isowatch_services.core.accounts import named_user
+    from isowatch_services.core.access.accounts import named_user
     from isowatch_services.core.node import open_existing_node
 
     with open_existing_node(config_path).database.write() as db:

@@ -21,14 +21,14 @@ from isowatch.pipeline.execution import load_analysis
 from isowatch.pipeline.routes import ROUTES
 from isowatch_services.cli.doctor.findings import Finding, failed, ok, warning
 from isowatch_services.core import SERVICES
-from isowatch_services.core.broker import make_celery
 from isowatch_services.core.database import Database
-from isowatch_services.core.heartbeats import silent_services
 from isowatch_services.core.models import active_model
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import Settings
 from isowatch_services.core.tables import Activation, Job, JobState, StoredObject
 from isowatch_services.core.tables.upkeep import Removal
+from isowatch_services.core.upkeep.heartbeats import silent_services
+from isowatch_services.core.work.broker import make_celery
 
 LOW_DISK_MB = 5000  # above min_free_mb: about a day of one machine
 _OPEN_TO_OTHERS = stat.S_IRWXG | stat.S_IRWXO

@@ -9,7 +9,7 @@ from sqlalchemy import select
 
 from isowatch.checks.verdict import Check, Verdict
 from isowatch_services.cli.doctor.findings import Finding, ok, warning
-from isowatch_services.core.commissioning import commissioned_machines
+from isowatch_services.core.charting.commissioning import commissioned_machines
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import Fraction, Result, now
 

@@ -14,16 +14,16 @@ from sqlalchemy import func, select
 
 from isowatch.errors import InputError
 from isowatch_services.cli.doctor.findings import Finding, failed, ok, warning
-from isowatch_services.core.callers import find_caller
-from isowatch_services.core.heartbeats import silent_services
-from isowatch_services.core.network import PLAIN_SYNTAXES, tls_context
 from isowatch_services.core.node import Node
-from isowatch_services.core.pulls import pull_trouble
+from isowatch_services.core.peers.callers import find_caller
+from isowatch_services.core.peers.network import PLAIN_SYNTAXES, tls_context
+from isowatch_services.core.peers.pulls import pull_trouble
 from isowatch_services.core.settings import Destination, Settings
 from isowatch_services.core.settings.access import Audit
 from isowatch_services.core.settings.peers import Source
 from isowatch_services.core.settings.values import is_loopback
 from isowatch_services.core.tables import Delivery, now
+from isowatch_services.core.upkeep.heartbeats import silent_services
 from isowatch_services.exchange import stow
 from isowatch_services.exchange.associations import accepts, echo, open_association, released
 from isowatch_services.exchange.documents import SOP_CLASSES

@@ -7,9 +7,9 @@ from dataclasses import dataclass, field
 from sqlalchemy import select
 
 from isowatch.formats.header import Role
-from isowatch_services.core.holdings import held
 from isowatch_services.core.intake import mark_transfer
 from isowatch_services.core.node import Node
+from isowatch_services.core.peers.holdings import held
 from isowatch_services.core.tables import Series
 from isowatch_services.exchange.pull.link import Link, Outcome
 from isowatch_services.exchange.pull.queries import RemoteSeries, Study

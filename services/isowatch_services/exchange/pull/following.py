@@ -6,8 +6,8 @@ from contextlib import suppress
 from isowatch.errors import InputError
 from isowatch.formats.dicom import read_dicom
 from isowatch.formats.references import References, references_of
-from isowatch_services.core.holdings import held
 from isowatch_services.core.node import Node
+from isowatch_services.core.peers.holdings import held
 from isowatch_services.core.tables import StoredObject
 from isowatch_services.exchange.pull import queries
 from isowatch_services.exchange.pull.fetching import Fault, Fetcher, Steps, Tally

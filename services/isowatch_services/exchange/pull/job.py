@@ -10,12 +10,13 @@ from weakref import WeakKeyDictionary
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
-from isowatch_services.core import audit, jobs
 from isowatch_services.core.node import Node
-from isowatch_services.core.pulls import TASK_PREFIX, pull_state
+from isowatch_services.core.peers.pulls import TASK_PREFIX, pull_state
 from isowatch_services.core.settings.peers import Source
 from isowatch_services.core.tables import Job, JobState, now
 from isowatch_services.core.tables.exchange import PullState
+from isowatch_services.core.trail import audit
+from isowatch_services.core.work import jobs
 from isowatch_services.exchange.pull.fetching import Steps
 from isowatch_services.exchange.pull.link import Link
 from isowatch_services.exchange.pull.queries import Days

@@ -17,9 +17,9 @@ from pynetdicom.sop_class import (  # type: ignore[attr-defined]
 
 from isowatch.errors import InputError
 from isowatch.formats.header import CT_CLASSES, ROLE_BY_CLASS
-from isowatch_services.core.network import PLAIN_SYNTAXES
 from isowatch_services.core.node import Node
-from isowatch_services.core.receiving import Receiver, receiving
+from isowatch_services.core.peers.network import PLAIN_SYNTAXES
+from isowatch_services.core.peers.receiving import Receiver, receiving
 from isowatch_services.core.settings.peers import Retrieval, Source
 from isowatch_services.exchange.associations import accepts, open_association
 

@@ -6,8 +6,8 @@ from contextlib import contextmanager
 from datetime import timedelta
 
 from isowatch.keys import key_of
-from isowatch_services.core.holdings import held
 from isowatch_services.core.node import Node
+from isowatch_services.core.peers.holdings import held
 from isowatch_services.core.settings.peers import Source
 from isowatch_services.core.tables import StoredObject
 from isowatch_services.exchange.pull import queries

@@ -1,0 +1,1 @@
+"""How a fraction or a course stands, and what reviewers do about it."""

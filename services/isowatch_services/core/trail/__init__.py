@@ -1,0 +1,1 @@
+"""The audit trail: its entries, their chain, and the questions that an audit asks."""

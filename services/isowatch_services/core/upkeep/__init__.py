@@ -1,0 +1,1 @@
+"""Keeping a node running: its health, logs, backups and retention."""

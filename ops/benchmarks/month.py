@@ -84,7 +84,10 @@ def pull(served, aria):
     with aria.running(ISOWATCH=served.port):
         served.command("pull", *days)
     twice = sum(count > 1 for count in aria.sent.values())
-    print(f"The pull fetched {len(aria.sent)} objects, {twice} of them more than once.")
+    print(
+        f"The pull fetched {len(aria.sent)} objects, {twice} of them more than once;"
+        f" {aria.broken_transfers} transfers broke off."
+    )
 
 
 def settle(served):

@@ -83,6 +83,23 @@ def test_a_day_comes_with_just_what_it_refers_to_and_only_once(aria, pulling):
     assert (second["fetched"], second["known"]) == (0, len(needed))
 
 
+def test_a_scans_own_structure_set_comes_though_the_source_cannot_date_it(aria, pulling):
+    imaged, not_imaged = Course("P1"), Course("P2")
+    own, unrelated = (
+        course.object(uid.RTStructureSetStorage, "RTSTRUCT", StructureSetDate=DAY)
+        for course in (imaged, not_imaged)
+    )
+    needed = [*imaged.planning, *imaged.fraction(), own]
+    needed += [*not_imaged.planning, not_imaged.record(DAY)]
+    aria.add([*needed, unrelated])
+    node = pulling(aria)
+
+    pull(node)
+    pull(node)
+
+    assert aria.sent == dict.fromkeys(uids(needed), 1)
+
+
 @pytest.mark.parametrize("retrieve", ["move", "get", None])
 def test_orthanc_gives_the_same_and_a_planning_ct_of_the_day_is_left(make_node, tmp_path, retrieve):
     (port,) = free_ports(1)

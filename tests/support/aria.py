@@ -37,6 +37,7 @@ class Aria:
         self._max_studies, self._across_studies, self._dates = max_studies, across_studies, dates
         self._studies = defaultdict(lambda: defaultdict(dict))  # study, series, object
         self.sent = Counter()  # by SOP Instance UID
+        self.broken_transfers = 0
         self.queries = []
         self.failing = set()  # the sub-operations of these objects fail
         self.before_sending = lambda event, sop_uid: None
@@ -103,7 +104,8 @@ class Aria:
             return
         found = list(self._matches(event.identifier, "IMAGE"))
         contexts = [build_context(*kind) for kind in {keys["kind"] for keys in found}]
-        yield "127.0.0.1", port, {"contexts": contexts, "evt_handlers": [TUNED]}
+        handlers = [TUNED, (evt.EVT_DIMSE_SENT, self._count), (evt.EVT_ABORTED, self._count_break)]
+        yield "127.0.0.1", port, {"contexts": contexts, "evt_handlers": handlers}
         yield len(found)
         for keys in found:
             sop_uid, item = keys["SOPInstanceUID"], keys["item"]
@@ -113,5 +115,11 @@ class Aria:
                 unsendable.SOPInstanceUID = sop_uid
                 yield PENDING, unsendable
             else:
-                self.sent[sop_uid] += event.assoc.is_established
                 yield PENDING, item if isinstance(item, Dataset) else dcmread(item)
+
+    def _count(self, event):
+        """On the wire: after a break, pynetdicom goes through the rest and sends none of it."""
+        self.sent[event.message.command_set.AffectedSOPInstanceUID] += 1
+
+    def _count_break(self, _event):
+        self.broken_transfers += 1

@@ -35,6 +35,7 @@ class Follower:
         self._listings: dict[str, Listing] = {}
         self._studies: list[Study] | None = None
         self._followed: set[str] = set()
+        self.unneeded_structure_sets: set[str] = set()  # of plans that are not in use
 
     def series_of(self, study: Study) -> list[RemoteSeries]:
         if study.uid not in self._series:
@@ -67,6 +68,8 @@ class Follower:
                 yield from self._fetcher.fetch(series, listing, is_all=True)
                 yield
         here = held(self._node, plans)
+        for plan in here.values():  # the loop below fetches those of the plans in use
+            self.unneeded_structure_sets.update(self._references_of(plan).structure_set_uids)
         registered = [uid for uid in here if frame_uids.intersection(here[uid].header.frame_uids)]
         for plan_uid in registered or [uid for uid in here if plans[uid].uid == self._study.uid]:
             yield from self._follow_plan(plan_uid)
@@ -79,7 +82,9 @@ class Follower:
             earlier = list(references.plan_uids)
             while earlier:
                 if self._is_new(f"before {(earlier_uid := earlier.pop())}"):
-                    earlier += (yield from self._get(earlier_uid, PLAN)).plan_uids
+                    replaced = yield from self._get(earlier_uid, PLAN)
+                    self.unneeded_structure_sets.update(replaced.structure_set_uids)
+                    earlier += replaced.plan_uids
 
     def _follow_anatomy(self, references: References) -> Steps:
         for sop_uid in filter(self._is_new, references.structure_set_uids):

@@ -21,6 +21,7 @@ from isowatch_services.exchange.pull.queries import (
     RECORD,
     STRUCTURE_SET,
     Days,
+    Listing,
     RemoteSeries,
     Study,
 )
@@ -113,9 +114,12 @@ class Pull:
             if not (names_a_plan or has_record):
                 frame_uids = {uid for stored in objects for uid in stored.header.frame_uids}
                 yield from follower.look_for_plans(frame_uids)
+            has_scan = any(catalogue.is_of(s, self.days) for s in daily if s.modality == CT)
             for series in companions:
                 listing = follower.listing_of(series)
-                made = [uid for uid, days in listing.items() if any(d in self.days for d in days)]
+                # Nothing refers to a scan's own structure set, and a source may not tell its date.
+                made = self._of_the_days(listing, has_scan and series.modality == STRUCTURE_SET)
+                made = [uid for uid in made if uid not in follower.unneeded_structure_sets]
                 yield from fetcher.fetch(series, made, is_all=len(made) == len(listing))
                 yield
         if (len(self.tally.faults), len(self.tally.absent)) == troubles_before:
@@ -139,11 +143,7 @@ class Pull:
         for series, listing in listings.items():
             is_recent = series.study.day is None or series.study.day in self._recent
             takes_undated = is_active or (is_recent and series.modality in _EVIDENCE)
-            sop_uids = [
-                sop_uid
-                for sop_uid, days in listing.items()
-                if any(day in self.days for day in days) or (takes_undated and not days)
-            ]
+            sop_uids = self._of_the_days(listing, takes_undated)
             if sop_uids and series.modality == CT:  # one that ran over midnight is still one scan
                 sop_uids = list(listing)
             if sop_uids and len(listing) < (series.size or 0):
@@ -152,6 +152,13 @@ class Pull:
             if sop_uids and (self._thorough or not catalogue.is_settled(series, sop_uids)):
                 wanted[series] = sop_uids
         return wanted
+
+    def _of_the_days(self, listing: Listing, takes_undated: bool) -> list[str]:
+        return [
+            sop_uid
+            for sop_uid, days in listing.items()
+            if any(day in self.days for day in days) or (takes_undated and not days)
+        ]
 
     def _is_unneeded(self, series: RemoteSeries, sop_uids: list[str]) -> bool:
         """A planning CT of the day waits until a plan that is in use refers to it."""

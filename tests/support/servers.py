@@ -6,7 +6,7 @@ import shutil
 import signal
 import subprocess
 import tempfile
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from io import BytesIO
 from pathlib import Path
 
@@ -34,17 +34,21 @@ def process(*command, port, stop_with=signal.SIGTERM, **options):
 
 
 @contextmanager
-def postgresql():
-    """Yields the server's URL, without a database."""
+def postgresql(kept=None, **settings):
+    """Yields the server's URL, without a database. Its files outlast it in the folder `kept`."""
     (port,) = free_ports(1)
-    with tempfile.TemporaryDirectory() as folder:
+    with nullcontext(kept) if kept else tempfile.TemporaryDirectory() as folder:
+        Path(folder).mkdir(exist_ok=True)
         owner = {"cwd": folder}
         if os.geteuid() == 0:  # PostgreSQL refuses to run as root
             shutil.chown(folder, "nobody")
             owner["user"] = "nobody"
-        run(program("initdb"), "-D", folder, "-U", "test", "-E", "UTF8", "--no-sync", **owner)
+        if not Path(folder, "PG_VERSION").exists():
+            run(program("initdb"), "-D", folder, "-U", "test", "-E", "UTF8", "--no-sync", **owner)
         server = program("postgres"), "-D", folder, "-k", folder, "-h", "127.0.0.1", "-p", port
-        with process(*server, port=port, stop_with=signal.SIGQUIT, **owner):
+        options = (f"--{key}={value}" for key, value in settings.items())
+        stop_with = signal.SIGINT if kept else signal.SIGQUIT
+        with process(*server, *options, port=port, stop_with=stop_with, **owner):
             ready = program("pg_isready"), "-h", "127.0.0.1", "-p", port, "-U", "test"
             wait_until(lambda: run(*ready, check=False).returncode == 0, "PostgreSQL")
             yield f"postgresql://test@127.0.0.1:{port}"

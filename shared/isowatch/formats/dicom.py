@@ -1,7 +1,11 @@
 """Reading DICOM files as machines really write them."""
 
 import hashlib
+import math
 import zlib
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime
 from functools import cache
 from pathlib import Path
 from typing import BinaryIO
@@ -10,6 +14,7 @@ import pydicom
 from pydicom import Dataset, uid
 from pydicom.filereader import read_dataset, read_preamble
 from pydicom.tag import Tag
+from pydicom.valuerep import DT
 
 from isowatch.errors import InputError
 
@@ -20,6 +25,7 @@ _SYNTAX_BY_ENCODING = {  # (implicit VR, little endian)
     (False, True): uid.ExplicitVRLittleEndian,
     (False, False): uid.ExplicitVRBigEndian,
 }
+_FIRST_YEAR = 1880  # anonymisers write year 1, or 1800
 _tag_of = cache(Tag)
 
 
@@ -40,6 +46,17 @@ def read_dicom(path: Path, *, pixels: bool = True, defer_bytes: int | None = Non
             raise  # the disk's fault, not the file's
         raise InputError(f"It cannot be read as DICOM: {error}") from error
     return dataset
+
+
+@contextmanager
+def naming_damage(part: str = "DICOM header") -> Iterator[None]:
+    """pydicom converts a value when it is first used, so a file that was read can still trip it."""
+    try:
+        yield
+    except Exception as error:
+        if isinstance(error, InputError) or (isinstance(error, OSError) and error.errno):
+            raise
+        raise InputError(f"Its {part} is damaged: {error}") from error
 
 
 def content_digest(path: Path) -> str:
@@ -72,6 +89,30 @@ def text(dataset: Dataset, keyword: str) -> str:
     """An attribute as text; empty where it is absent."""
     tag = _tag_of(keyword)  # each slice comes here twenty times, and `get` is slow
     value = dataset[tag].value if tag in dataset.keys() else None  # noqa: SIM118
-    if isinstance(value, pydicom.multival.MultiValue):
+    if isinstance(value, pydicom.multival.MultiValue | list):
         value = "\\".join(map(str, value))
     return "" if value is None else str(value).replace("\0", "").strip()
+
+
+def numbers(dataset: Dataset, keyword: str) -> list[float]:
+    """Empty unless every value is a finite number."""
+    with suppress(ValueError):
+        values = [float(part) for part in text(dataset, keyword).split("\\")]
+        if all(map(math.isfinite, values)):
+            return values
+    return []
+
+
+def moment(dataset: Dataset, stage: str) -> datetime | None:
+    """From `<stage>Date` and `<stage>Time`, on the machine's own clock."""
+    day = text(dataset, f"{stage}Date")
+    found = wall_time(day + text(dataset, f"{stage}Time")) if day else None
+    return found if found and found.year >= _FIRST_YEAR else None
+
+
+def wall_time(stamp: str) -> datetime | None:
+    """A date and time in DICOM's spelling, without its zone."""
+    with suppress(ValueError):
+        if found := DT(stamp.replace(":", "")):
+            return datetime.combine(found.date(), found.time())
+    return None

@@ -1,5 +1,6 @@
 """Finding the files under a user's paths, zips included."""
 
+import errno
 import hashlib
 import lzma
 import re
@@ -46,20 +47,25 @@ def file_digest(path: Path) -> str:
         return hashlib.file_digest(file, "sha256").hexdigest()
 
 
-def find_files(paths: Iterable[Path], scratch: Path) -> Iterator[FoundFile | Skipped]:
-    """Every file at or under `paths`. Zips are unpacked into `scratch`."""
+def find_files(
+    paths: Iterable[Path], scratch: Path, *, keep_free_bytes: int = 0
+) -> Iterator[FoundFile | Skipped]:
+    """Every file at or under `paths`. Zips are unpacked into `scratch`.
+
+    A lack of room there is no fault of the zip's, so it raises OSError.
+    """
     for path in paths:
         files = sorted(f for f in path.rglob("*") if not f.is_dir()) if path.is_dir() else [path]
         for file in files:
             if not file.is_file():
                 yield Skipped(str(file), "It is not a regular file.")
             elif file.suffix.lower() == ".zip":
-                yield from _unpack(file, Path(mkdtemp(dir=scratch)))
+                yield from _unpack(file, Path(mkdtemp(dir=scratch)), keep_free_bytes)
             else:
                 yield FoundFile(str(file), file)
 
 
-def _unpack(path: Path, folder: Path) -> Iterator[FoundFile | Skipped]:
+def _unpack(path: Path, folder: Path, keep_free_bytes: int) -> Iterator[FoundFile | Skipped]:
     try:
         archive = zipfile.ZipFile(path)
     except ZIP_ERRORS as error:
@@ -67,10 +73,13 @@ def _unpack(path: Path, folder: Path) -> Iterator[FoundFile | Skipped]:
         return
     with archive:
         members = [member for member in archive.infolist() if not member.is_dir()]
-        if len(members) > MAX_ZIP_FILES or sum(m.file_size for m in members) > MAX_ZIP_BYTES:
+        size = sum(member.file_size for member in members)
+        if len(members) > MAX_ZIP_FILES or size > MAX_ZIP_BYTES:
             limits = f"{MAX_ZIP_FILES:,} files or {MAX_ZIP_BYTES >> 30} GiB"
             yield Skipped(str(path), f"The zip holds more than the limit of {limits}.")
             return
+        if shutil.disk_usage(folder).free - size < keep_free_bytes:
+            raise OSError(errno.ENOSPC, "There is no room to unpack the zip")
         for number, member in enumerate(members):
             name = f"{path}/{member.filename}"
             unpacked = folder / str(number)  # a member's own name never becomes a path
@@ -78,6 +87,8 @@ def _unpack(path: Path, folder: Path) -> Iterator[FoundFile | Skipped]:
                 with archive.open(member) as source, unpacked.open("wb") as target:
                     shutil.copyfileobj(source, target)
             except ZIP_ERRORS as error:
+                if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                    raise
                 yield Skipped(name, f"It cannot be unpacked: {error}.")
             else:
                 yield FoundFile(name, unpacked)

@@ -1,17 +1,15 @@
 """What the header of an RT Image or X-ray object says about each of its frames."""
 
-from contextlib import suppress
 from dataclasses import dataclass
 from datetime import datetime
 from itertools import accumulate
-from math import cos, isfinite, radians, sin
+from math import cos, radians, sin
 from typing import Literal
 
 import numpy as np
 from pydicom import Dataset, uid
-from pydicom.valuerep import DT
 
-from isowatch.formats.dicom import text
+from isowatch.formats.dicom import numbers, text, wall_time
 from isowatch.geometry.projection import PATIENT_POSITIONS, PanelGeometry
 
 KvAngle = Literal["source", "gantry", "gantry-90", "gantry+90"]
@@ -65,15 +63,6 @@ class View:
         return self.geometry.patient_position if self.geometry else None
 
 
-def numbers(dataset: Dataset, keyword: str) -> list[float]:
-    """Empty unless every value is a finite number."""
-    with suppress(ValueError):
-        values = [float(part) for part in text(dataset, keyword).split("\\")]
-        if all(map(isfinite, values)):
-            return values
-    return []
-
-
 def number(keyword: str, *datasets: Dataset) -> float | None:
     """From the first of the data sets that has it."""
     return next((found[0] for d in datasets if (found := numbers(d, keyword))), None)
@@ -89,13 +78,10 @@ def clocks_s(dataset: Dataset) -> tuple[float | None, float | None]:
     """The acquisition's time and the content's. Senders advance one or the other by frame."""
 
     def read(stage: str) -> float | None:
-        clock = text(dataset, f"{stage}Time").replace(":", "")
+        clock = text(dataset, f"{stage}Time")
         stamp = text(dataset, "AcquisitionDateTime") if stage == "Acquisition" else ""
-        stamp = stamp or (clock and (text(dataset, f"{stage}Date") or "19700101") + clock)
-        with suppress(ValueError):
-            if stamp and (moment := DT(stamp)):
-                return (datetime.combine(moment.date(), moment.time()) - _EPOCH).total_seconds()
-        return None
+        at = wall_time(stamp or (clock and (text(dataset, f"{stage}Date") or "19700101") + clock))
+        return (at - _EPOCH).total_seconds() if at else None
 
     return read("Acquisition"), read("Content")
 

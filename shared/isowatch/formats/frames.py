@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Protocol
 
 from isowatch.errors import InputError
-from isowatch.formats.dicom import read_dicom, text
+from isowatch.formats.dicom import naming_damage, read_dicom, text
 from isowatch.formats.frame_header import KvAngle, View, clocks_s, delays_s, number, views_of
 from isowatch.formats.frame_pixels import PixelSource, Response
 from isowatch.formats.header import is_portal_image
@@ -118,7 +118,7 @@ class _Object:
 def _open(file: NamedFile, kv_angle: KvAngle) -> _Object | None:
     """None for an MV image."""
     dataset = read_dicom(file.path, defer_bytes=1024)
-    try:
+    with naming_damage():
         if is_portal_image(dataset):
             return None
         source, response = PixelSource.of(dataset, file.path), Response.of(dataset)
@@ -132,10 +132,6 @@ def _open(file: NamedFile, kv_angle: KvAngle) -> _Object | None:
             for at, v in enumerate(views_of(dataset, source.frames, kv_angle))
         ]
         return _Object(frames, clocks_s(dataset))
-    except InputError:
-        raise
-    except Exception as error:  # pydicom converts values on access, so it can still trip here
-        raise InputError(f"Its DICOM header is damaged: {error}") from error
 
 
 def _in_order(objects: Sequence[_Object]) -> list[StoredFrame]:

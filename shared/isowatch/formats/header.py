@@ -8,10 +8,9 @@ from enum import StrEnum
 from pathlib import Path
 
 from pydicom import Dataset, uid
-from pydicom.valuerep import DT
 
 from isowatch.errors import InputError
-from isowatch.formats.dicom import read_dicom, text
+from isowatch.formats.dicom import moment, naming_damage, read_dicom, text
 from isowatch.formats.registration import registered_frames
 from isowatch.formats.structures import find_body_roi
 
@@ -123,12 +122,8 @@ class Header:
 def read_header(path: Path) -> Header:
     """Raises InputError for a file that is no DICOM object."""
     dataset = read_dicom(path, pixels=False)
-    try:
+    with naming_damage():
         return header_of(dataset)
-    except InputError:
-        raise
-    except Exception as error:  # pydicom converts values on access, so it can still trip here
-        raise InputError(f"Its DICOM header is damaged: {error}") from error
 
 
 def header_of(dataset: Dataset) -> Header:
@@ -235,9 +230,6 @@ def _referenced_uid(dataset: Dataset, role: Role) -> str:
 def _acquired_at(dataset: Dataset) -> datetime | None:
     # Never the study's date: it can be years older than the scan.
     for stage in ("Acquisition", "Treatment", "StructureSet", "Series", "Content"):
-        day = text(dataset, f"{stage}Date")
-        with suppress(ValueError):
-            moment = DT(day + text(dataset, f"{stage}Time").replace(":", "")) if day else None
-            if moment and moment.year >= 1900:  # anonymisers write year 1
-                return datetime.combine(moment.date(), moment.time())
+        if (found := moment(dataset, stage)) and found.year >= 1900:
+            return found
     return None

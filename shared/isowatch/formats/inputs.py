@@ -20,6 +20,7 @@ def find_inputs(
     given: Mapping[str, object] | None = None,
     *,
     needs_patient: bool = False,
+    keep_free_bytes: int = 0,
 ) -> Iterator[Input]:
     """`given` describes XIM, HND and HIS files, by the keys of `patient.toml`.
 
@@ -28,7 +29,8 @@ def find_inputs(
     others: list[Skipped] = []
     frames: list[tuple[FoundFile, str]] = []
     unpacked: list[FoundFile] = []
-    for found in with_progress(find_files(paths, scratch), "Reading"):
+    files = find_files(paths, scratch, keep_free_bytes=keep_free_bytes)
+    for found in with_progress(files, "Reading"):
         if isinstance(found, Skipped):
             others.append(found)
             continue

@@ -5,7 +5,7 @@ import pytest
 
 from isowatch.errors import InputError
 from isowatch.pgt.data import Spectra
-from isowatch.pgt.model import fit_model
+from isowatch.pgt.model import fit_model, ripple_warning
 from isowatch.pgt.spectra import Acquisition
 from isowatch.simulate.pgt import Setup, calibration_fields, simulate_spectra, static_field
 from isowatch.simulate.pgt_bound import cramer_rao
@@ -130,3 +130,13 @@ def test_a_calibration_that_teaches_nothing_true_is_refused(static_spectra, rng,
 
     with pytest.raises(InputError, match="227 MeV"):
         fit_model(spectra, Acquisition())
+
+
+def test_a_wandering_phase_asks_for_the_non_linearity_to_be_measured(static_spectra):
+    counts, moved = static_spectra.counts.copy(), static_spectra.spots.field == "227MeV_5mm"
+    counts[moved] = np.roll(counts[moved], -500, axis=1)
+    wandering = replace(static_spectra, counts=counts)
+
+    assert ripple_warning(static_spectra, Acquisition()) is None
+    assert "--beam-off" in ripple_warning(wandering, Acquisition())
+    assert ripple_warning(wandering, Acquisition(ripples={"": []})) is None

@@ -1,11 +1,12 @@
 from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
 from scipy import sparse
 
 from isowatch.pgt.areas import find_areas, mean_shift
-from isowatch.pgt.data import Shifts
+from isowatch.pgt.data import Shifts, Spectra
 from isowatch.pgt.field import measure_field
 from isowatch.pgt.maps import range_map
 from isowatch.pgt.matching import partners
@@ -104,3 +105,25 @@ def test_spots_pair_by_place_when_their_numbers_differ():
     assert partners(SPOTS, backwards).tolist() == [*range(79, -1, -1), -1]
     assert partners(SPOTS, SPOTS[SPOTS.spot != 1])[:3].tolist() == [0, -1, 1]
     assert (partners(SPOTS, replace(SPOTS, beam_energy_mev=np.full(81, 226.0))) == -1).all()
+
+
+def test_a_layer_without_numbers_is_a_doubt():
+    layers = replace(SPOTS, beam_energy_mev=150.0 + 10 * (SPOTS.spot % 7))
+    found = shifts_of(np.where(layers.beam_energy_mev == 210, np.nan, 0))
+    spectra = Spectra(layers, np.ones((len(layers), 1)), 1)
+
+    field = measure_field(spectra, SimpleNamespace(estimate=lambda _: found))
+
+    assert field.doubts == ("Most spots at 210 MeV have no number.",)
+
+
+def test_the_detectable_shift_allows_for_a_change_that_only_the_deepest_spots_reach():
+    spots = scanned_field(Setup(), "a", 227, 0, layers=4).spots
+    spots = replace(spots, beam_energy_mev=150.0 + 10 * spots.layer)
+
+    even, starved = (
+        find_areas(spots, shifts_of(np.zeros(900), own_mm)).detectable_mm
+        for own_mm in (2.0, np.where(spots.layer == 3, 20.0, 2.0))
+    )
+
+    assert starved > 5 * even

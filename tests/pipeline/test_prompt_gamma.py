@@ -2,13 +2,21 @@
 
 import shutil
 
+import numpy as np
+import pandas as pd
 import pytest
 from pydicom import uid
 
 from isowatch.formats.list_mode import unwrap
+from isowatch.formats.pgt_model import write_model
 from isowatch.formats.table_sets import TableSet
 from isowatch.models import open_model
+from isowatch.pgt.data import Spectra
+from isowatch.pgt.model import fit_model
+from isowatch.pgt.spectra import Acquisition
 from isowatch.pipeline.offline import Site, analyse_paths
+from isowatch.simulate.pgt import Setup, calibration_fields, scanned_field, simulate_spectra
+from isowatch.simulate.pgt_events import write_deliveries
 from isowatch_services.core.intake import analyse_again
 from isowatch_services.core.models import activate
 from isowatch_services.core.tables import Delivery, Job, Series
@@ -216,3 +224,42 @@ def test_analyze_reads_plain_tables_with_their_description(course, tmp_path):
     assert "other.csv is no table of prompt-gamma events" in skipped.reason
     assert (measured.result["patient_id"], len(measured.result["spots"])) == ("P1", 225)
     assert check.result["verdict"] == "not_checked"
+
+
+def second_check(node, course, events, spots):
+    second = TableSet(events, spots, None).wrapped(course.description(2))
+    return checks(analysed(node, [course.plan, course.wrapped(1, "first"), second]))[1]
+
+
+def test_the_references_events_saved_anew_do_not_pass(clinic, course, tmp_path):
+    first = course.tables["first"]
+    pd.read_parquet(first.events).to_parquet(tmp_path / "again.parquet", compression=None)
+
+    check = second_check(clinic(), course, tmp_path / "again.parquet", first.spots)
+
+    assert (check["verdict"], "those of the reference" in check["reason"]) == ("not_checked", True)
+
+
+def test_one_spot_far_beyond_the_tolerance_is_not_averaged_away(clinic, course, tmp_path):
+    field = scanned_field(Setup(), "a", 227, 35, inner_events=5000)
+    field.share_through_cavity[:] = field.spots.spot == 112
+    tables = write_deliveries(tmp_path / "a", Setup(), [field], np.random.default_rng(1))
+
+    check = second_check(clinic(), course, tables.events, tables.spots)
+
+    assert (check["verdict"], "in spot 112 of field a" in check["reason"]) == ("flag", True)
+
+
+def test_a_regression_which_understates_shifts_proves_no_pass(clinic, course, tmp_path):
+    rng, node = np.random.default_rng(1), clinic()
+    static = Spectra.join([simulate_spectra(Setup(), f, rng) for f in calibration_fields((227,))])
+    model, _ = fit_model(static, Acquisition(), "mean", settling_spots=0)
+    write_model(tmp_path / "mean.json", model, "mean")
+    activate(node, open_model(tmp_path / "mean.json"), "PGT1", "test")
+    field = scanned_field(Setup(), "a", 227, 8, diameter_mm=500, inner_events=5000)
+    tables = write_deliveries(tmp_path / "a", Setup(), [field], rng)
+
+    check = second_check(node, course, tables.events, tables.spots)
+
+    assert check["shifts"][0]["shift_mm"] < 2  # of a true 8 mm
+    assert (check["verdict"], "A regression" in check["reason"]) == ("not_checked", True)

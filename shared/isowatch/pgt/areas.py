@@ -12,7 +12,7 @@ from scipy import sparse, special
 from scipy.sparse.linalg import splu
 from scipy.spatial import KDTree
 
-from isowatch.pgt.data import SAME_ENERGY_MEV, Flags, Floats, Integers, Shifts, Spots
+from isowatch.pgt.data import SAME_ENERGY_MEV, Flags, Floats, Integers, Shifts, Spots, groups
 
 FALSE_ALARM_RATE = 0.04
 RADII_MM = (10.0, 17.0, 25.0, 35.0, 50.0)
@@ -141,12 +141,13 @@ def _thresholds(
 
 
 def _stated(shares: sparse.csr_array, discs: Floats) -> Integers:
-    """The discs of the stated size through all layers, but for those that hang over the rim."""
-    rows = np.flatnonzero((discs[:, 2] == STATED_RADIUS_MM) & (discs[:, 3] == shares.shape[1]))
+    """The discs of the stated size at each depth, but for those that hang over the rim."""
+    rows = np.flatnonzero(discs[:, 2] == STATED_RADIUS_MM)
     if not len(rows):
         return np.array([0])  # the whole field is smaller
     spots = shares[rows].sum(axis=1)
-    return np.asarray(rows[spots >= 0.9 * np.median(spots)])
+    depths = groups(discs[rows, 3])
+    return np.concatenate([rows[at][spots[at] >= 0.9 * np.median(spots[at])] for at in depths])
 
 
 def _candidates(spots: Spots) -> tuple[sparse.csr_array, Floats]:

@@ -11,7 +11,7 @@ from isowatch.pgt.data import Flags, Floats, Shifts, Spectra, Spots
 from isowatch.pgt.estimator import UNLIKE
 from isowatch.pgt.maps import RangeMap, range_map
 from isowatch.pgt.matching import difference, partners
-from isowatch.pgt.model import TimingModel
+from isowatch.pgt.model import TimingModel, listed
 
 MAX_UNMEASURED_SHARE = 0.2  # of the spots
 PATCH_SPOTS, MAX_UNMEASURED_IN_PATCH = 9, 6
@@ -88,6 +88,8 @@ def measure_field(
         doubts.append(f"{lost} of {len(spots)} spots have no number, most often because {cause}.")
     elif (patch_mm := _unmeasured_patch(spots, np.isnan(shifts.shift_mm))) is not None:
         doubts.append("The spots round x {:.0f}, y {:.0f} mm have no number.".format(*patch_mm))
+    elif layers_mev := _unmeasured_layers(spots, np.isnan(shifts.shift_mm)):
+        doubts.append(f"Most spots at {listed(layers_mev)} MeV have no number.")
     result = FieldShifts(
         spots, spectra.events, shifts, reference_name, tuple(doubts), false_alarm_rate
     )
@@ -116,3 +118,12 @@ def _unmeasured_patch(spots: Spots, unmeasured: Flags) -> Floats | None:
         return None
     worst_mm = places_mm[unmeasured][lost == lost.max()]
     return np.asarray(worst_mm[np.linalg.norm(worst_mm - worst_mm.mean(axis=0), axis=1).argmin()])
+
+
+def _unmeasured_layers(spots: Spots, unmeasured: Flags) -> list[float]:
+    """Their energies. Seen along the beam, the other layers' spots would cover the gap."""
+    return [
+        energy_mev
+        for energy_mev, rows in spots.by_energy()
+        if unmeasured[rows].sum() > MAX_UNMEASURED_IN_PATCH * max(1, len(rows) / PATCH_SPOTS)
+    ]

@@ -7,14 +7,15 @@ from typing import Literal
 import numpy as np
 
 from isowatch.errors import InputError
-from isowatch.pgt.data import MIN_EVENTS, Flags, Shifts, Spectra, Spots
+from isowatch.pgt.data import BINS, MIN_EVENTS, Flags, Shifts, Spectra, Spots, groups
 from isowatch.pgt.estimator import Calibration
 from isowatch.pgt.regression import SETTLING_SPOTS, Regression, Selection, fit_regression
-from isowatch.pgt.spectra import Acquisition
+from isowatch.pgt.spectra import Acquisition, lag_bins
 
 Method = Literal["spectrum"] | Selection
 MIN_SHIFT_SPAN_MM = 3.0
 MAX_SETTLING_SHARE = 0.3
+STEADY_PHASE_NS = 1.0
 
 
 @dataclass(frozen=True)
@@ -56,8 +57,8 @@ class TimingModel:
         doubts = list(shifts.doubts)
         if unfitted_mev:
             doubts.append(
-                f"The model was fitted for {_listed(self.energies_mev)} MeV, and does not cover "
-                f"{_listed(unfitted_mev)} MeV."
+                f"The model was fitted for {listed(self.energies_mev)} MeV, and does not cover "
+                f"{listed(unfitted_mev)} MeV."
             )
         named = spectra.detectors != ("",) and self.detectors != [""]
         if len(spectra.detectors) != len(self.detectors) or (
@@ -114,16 +115,34 @@ def fit_quality(model: TimingModel, spectra: Spectra) -> list[dict[str, float]]:
     fields = spectra.spots.by_field().values()
     shifts = Shifts.merge((rows, model.estimate(spectra[rows])) for rows in fields)
     error_mm = shifts.shift_mm - spectra.spots.range_shift_mm
+    held = np.abs(error_mm) < 1.96 * shifts.uncertainty_mm
     return [
         {
             "energy_mev": energy_mev,
             "spots": len(numbered),
             "rmse_mm": float(np.sqrt(np.mean(error_mm[numbered] ** 2))),
             "uncertainty_mm": float(np.sqrt(np.mean(shifts.uncertainty_mm[numbered] ** 2))),
+            "bias_mm": float(error_mm[numbered].mean()),
+            "interval_holds": float(held[numbered].mean()),
         }
         for energy_mev, rows in spectra.spots.by_energy()
         if len(numbered := rows[np.isfinite(error_mm[rows])])
     ]
+
+
+def ripple_warning(spectra: Spectra, acquisition: Acquisition) -> str | None:
+    """A template takes up the digitiser's ripples only while the peak keeps its place on them."""
+    lags = [0]
+    for _, rows in spectra.spots.by_energy():
+        sums = [spectra.counts[rows[at]].sum(axis=0) for at in groups(spectra.spots.field[rows])]
+        lags += [lag_bins(counts, sums[0]) for counts in sums]
+    moved_ns = max(min(lag, BINS - lag) for lag in lags) * spectra.period_ns / BINS
+    if acquisition.ripples or moved_ns < STEADY_PHASE_NS:
+        return None
+    return (
+        f"The phase moves by {moved_ns:.1f} ns between fields, so a time non-linearity would make "
+        "the stated uncertainties too small. Measure it with --beam-off."
+    )
 
 
 def _unusable(spectra: Spectra, settling_spots: int) -> np.ndarray:
@@ -142,5 +161,5 @@ def _settling(spots: Spots, settling_spots: int) -> Flags:
     return settling
 
 
-def _listed(values: Sequence[float]) -> str:
+def listed(values: Sequence[float]) -> str:
     return ", ".join(f"{value:g}" for value in values)

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -17,26 +17,21 @@ from isowatch.compton.reconstruction import EmissionImage, ImageBuilder, RangeFi
 from isowatch.errors import InputError
 from isowatch.models import StoredModel
 from isowatch.pipeline.compton_labels import LabelledTable
+from isowatch.pipeline.range_result import RangeResult, planned_beam
 
 if TYPE_CHECKING:
-    from isowatch.formats.ion_plan import IonBeam, IonPlan
+    from isowatch.formats.ion_plan import IonBeam
 
 MOST_TILT_DEG = 2.0
 MOST_OFF_AXIS_MM = 20.0
 
 
 @dataclass(frozen=True)
-class DeliveryResult:
+class DeliveryResult(RangeResult):
     camera: Camera
     measurement: Measurement
     image: EmissionImage
     reference: Measurement | None = None
-    plan: "IonPlan | None" = None
-    beam: "IonBeam | None" = None
-
-    @property
-    def status(self) -> Literal["ok", "uncertain"]:
-        return "uncertain" if self.reason else "ok"
 
     @property
     def reason(self) -> str | None:
@@ -90,7 +85,7 @@ class DeliveryResult:
             "shares": measured.shares,
             "notes": measured.notes + (_plan_notes(self.beam) if self.beam else []),
             "camera": self.camera.name,
-            "plan": self.plan and self.beam and {"uid": self.plan.uid, "beam": self.beam.number},
+            "plan": self.plan_keys,
         }
 
     def summary(self) -> list[str]:
@@ -137,19 +132,14 @@ def analyse_delivery(
 ) -> DeliveryResult:
     """Clean, back-project and find the range. Input that cannot be used raises InputError."""
     camera = camera or Camera()
-    ion_plan = ion_beam = None
-    if plan is not None:
-        from isowatch.formats.ion_plan import read_ion_plan  # pydicom is slow to import
-
-        ion_plan = read_ion_plan(plan)
-        ion_beam = ion_plan.beam(beam)
+    ion_plan, ion_beam = planned_beam(plan, beam)
     usual = _measure(reference, model, camera, raw) if reference else None
     builder = ImageBuilder(camera, device)
     measurement = _measure(events, model, camera, raw, builder)
     to_camera, to_patient = camera.grid.index_to_mm, _camera_to_patient(ion_beam, camera)
     in_patient = None if to_patient is None else to_patient @ to_camera
     image = EmissionImage(builder.finish(), to_camera, in_patient)
-    return DeliveryResult(camera, measurement, image, usual, ion_plan, ion_beam)
+    return DeliveryResult(camera, measurement, image, usual, plan=ion_plan, beam=ion_beam)
 
 
 def _measure(

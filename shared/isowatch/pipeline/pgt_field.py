@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,9 +17,10 @@ from isowatch.pgt.data import Integers, Spectra, Spots
 from isowatch.pgt.field import FieldShifts, measure_field
 from isowatch.pgt.matching import planned_rows
 from isowatch.pgt.spectra import Acquisition, accumulate_layers, make_spectra
+from isowatch.pipeline.range_result import RangeResult, planned_beam
 
 if TYPE_CHECKING:
-    from isowatch.formats.ion_plan import IonBeam, IonPlan
+    from isowatch.formats.ion_plan import IonBeam
 
 Missing = Mapping[str, Mapping[str, Sequence[int]]]  # spot numbers, by field and by what they lack
 MISSING_WORDS = {
@@ -31,15 +32,9 @@ MISSING_WORDS = {
 
 
 @dataclass(frozen=True)
-class TimingResult:
+class TimingResult(RangeResult):
     fields: tuple[FieldShifts, ...]  # without a reference that lies in the same tables
     missing: Missing
-    plan: "IonPlan | None" = None
-    beam: "IonBeam | None" = None
-
-    @property
-    def status(self) -> Literal["ok", "uncertain"]:
-        return "uncertain" if self.reason else "ok"
 
     @property
     def reason(self) -> str | None:
@@ -50,12 +45,11 @@ class TimingResult:
 
     def details(self) -> dict[str, Any]:
         """The keys of a `pgt` result."""
-        plan = self.plan and self.beam and {"uid": self.plan.uid, "beam": self.beam.number}
         return {
             "spots": [spot for field in self.fields for spot in self._spot_keys(field)],
             "fields": [self._field_keys(field) for field in self.fields],
             "missing": self.missing,
-            "plan": plan,
+            "plan": self.plan_keys,
         }
 
     def picture(self, field: int = 0) -> bytes:
@@ -129,13 +123,8 @@ def analyse_timing(
     need no field named if they hold one, or one of each measured field's name.
     """
     timing_model = read_model(model)
-    ion_plan = ion_beam = planned = None
-    if plan is not None:
-        from isowatch.formats.ion_plan import read_ion_plan  # pydicom is slow to import
-
-        ion_plan = read_ion_plan(plan)
-        ion_beam = ion_plan.beam(beam)
-        planned = plan_spots(ion_beam)
+    ion_plan, ion_beam = planned_beam(plan, beam)
+    planned = plan_spots(ion_beam) if ion_beam else None
 
     def load(source: Tables) -> tuple[Spectra, Missing]:
         spectra, missing = read_spectra(source, timing_model.acquisition, planned=planned)
@@ -158,7 +147,7 @@ def analyse_timing(
             doubts += [f"In the reference: {sentence}" for sentence in lacks]
         field = measure_field(spectra[by_field[name]], timing_model, compared, false_alarm_rate)
         fields.append(replace(field, doubts=(*doubts, *field.doubts)))
-    return TimingResult(tuple(fields), missing, ion_plan, ion_beam)
+    return TimingResult(tuple(fields), missing, plan=ion_plan, beam=ion_beam)
 
 
 def read_spectra(

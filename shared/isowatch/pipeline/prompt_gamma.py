@@ -25,6 +25,8 @@ from isowatch.pipeline.range_check import RESEARCH, delivery_keys, is_research, 
 from isowatch.pipeline.run import Document, Finding, Run, Status
 from isowatch.pipeline.wording import sentence
 
+_SAME_EVENTS_MM = 1e-6
+
 
 @dataclass(frozen=True)
 class Inputs:
@@ -43,6 +45,7 @@ class Measured:
     picture: Callable[[], bytes]
     quantities: Sequence[Quantity] = ()
     detectable_mm: float = 0
+    no_proof: str | None = None  # why shifts within the tolerance would still be no pass
     # Given the provenance and the object whose patient and study it joins.
     image: Callable[[Provenance, Dataset], Dataset] | None = None
 
@@ -53,7 +56,8 @@ Measure = Callable[[Inputs], Measured]
 def findings(run: Run, measure: Measure) -> list[Finding]:
     """The measurement, and for a patient's delivery its `range` check."""
     measured, reference, faults = _with_usable_reference(run, measure)
-    checks = range_check(run, measured.doubt, reference, measured.shifts, measured.detectable_mm)
+    doubt = measured.doubt or (_no_proof(measured) if reference else None)
+    checks = range_check(run, doubt, reference, measured.shifts, measured.detectable_mm)
     notes = [*measured.details.get("notes", []), *faults, *[RESEARCH] * is_research(run)]
     details = {**measured.details, **delivery_keys(run, reference), "notes": notes}
     documents = {}
@@ -62,6 +66,13 @@ def findings(run: Run, measure: Measure) -> list[Finding]:
         documents = _documents(run, measured, reference, said, checks[0] if checks else None)
     status = Status.UNCERTAIN if measured.doubt else Status.OK
     return [Finding(status, measured.doubt, details, documents=documents), *checks]
+
+
+def _no_proof(measured: Measured) -> str | None:
+    """A stale export that was saved anew has another digest, but no counting noise."""
+    if measured.shifts and all(abs(shift.shift_mm) < _SAME_EVENTS_MM for shift in measured.shifts):
+        return "Its events are those of the reference, so they were not measured this time."
+    return measured.no_proof
 
 
 def _with_usable_reference(

@@ -1,15 +1,20 @@
 import json
 import socket
+from contextlib import ExitStack
 from datetime import timedelta
 
 import pytest
+from aiosmtpd.controller import Controller
 from click.testing import CliRunner
 from pydicom import uid
 
 from isowatch_services.cli.doctor import host, machines
+from isowatch_services.cli.doctor.institution import servers
 from isowatch_services.cli.main import main
 from isowatch_services.core.node import open_existing_node
+from isowatch_services.core.settings import Settings
 from isowatch_services.core.tables import Activation, Chart, Commissioning, Fraction, Result, now
+from tests.support import institution
 from tests.support.aria import Aria
 from tests.support.certificates import Authority
 from tests.support.programs import free_ports
@@ -22,7 +27,8 @@ def doctor(tmp_path, monkeypatch):
     monkeypatch.setattr(host, "ROUTES", {"region": host.ROUTES["region"]})  # the others load slowly
 
     def examine(**settings):
-        settings["listener"] = {"port": free_ports(1)[0]} | settings.get("listener", {})
+        for section, port in zip(("listener", "dashboard"), free_ports(2), strict=True):
+            settings[section] = {"port": port} | settings.get(section, {})
         config = write_config(tmp_path, **settings)
         config.chmod(0o644)  # as an editor leaves it
         done = CliRunner().invoke(main, ["doctor", "--config", str(config), "--json"])
@@ -60,12 +66,14 @@ def test_each_fault_of_the_host_is_named_and_no_password_shown(doctor, tmp_path)
             min_free_mb=2**40,
             watched_folders=["absent"],
             listener={"port": taken},
+            dashboard={"port": taken},
             tls=Authority(tmp_path).settings("node", not_after=now() - timedelta(days=1)),
         )
 
     assert status == 1
     for subject in ("database", "broker", "disk", "watched folder", "listener", "tls.certificate"):
         assert said[subject].startswith("failed")
+    assert "Change dashboard.host or dashboard.port" in said["dashboard"]
     assert "isowatch.toml; chmod 600" in said["permissions"]
     assert "hunter2" not in str(said)
 
@@ -108,6 +116,56 @@ def test_each_peer_is_tried_and_sent_nothing(doctor):
     assert "move destination ISOWATCH" in said["source unaware"]
     assert "only by hand" in said["source unaware"]
     assert pacs.received == []
+
+
+def test_the_hospitals_servers_are_tried_and_sent_no_message(doctor, tmp_path, monkeypatch):
+    class Mailbox:
+        async def handle_RCPT(self, _server, _session, _envelope, address, _options):
+            return "550 Unknown" if address.startswith("gone") else "250 OK"
+
+        async def handle_DATA(self, *_):
+            messages.append("mail")
+
+    monkeypatch.setenv("no_proxy", "127.0.0.1")
+    (mail_port, syslog_port), base = free_ports(2), institution.BASE
+    certificates = institution.Certificates(tmp_path / "certificates")
+    mail = Controller(Mailbox(), "127.0.0.1", mail_port)
+    with (
+        institution.openldap(tmp_path, certificates, {"it": "pw"}, {"physics": ["it"]}) as ports,
+        institution.webhook() as hook,
+        institution.syslog(syslog_port, "tcp") as messages,
+        ExitStack() as stack,
+    ):
+        mail.start()
+        stack.callback(mail.stop)
+        ldap = {"url": f"ldap://127.0.0.1:{ports[0]}", "base_dn": base}
+        ldap |= {"bind_dn": f"cn=it (staff),{base}", "bind_password": "pw"}
+        settings = {
+            "ldap": ldap | {"reviewer_groups": f"cn=physics,{base}"},
+            "audit": {
+                "syslog_host": "127.0.0.1",
+                "syslog_port": syslog_port,
+                "syslog_transport": "tcp",
+            },
+            "notify": {
+                "mail_to": ["physics@example.org", "gone@example.org"],
+                "mail_from": "isowatch@example.org",
+                "smtp_host": "127.0.0.1",
+                "smtp_port": mail_port,
+                "smtp_security": "none",
+                "webhook_url": hook.url,
+            },
+        }
+        _, said = doctor(**settings)
+        (mistyped,) = servers(Settings(ldap=ldap | {"viewer_groups": f"cn=fysics,{base}"}))
+    away = list(servers(Settings(**settings)))
+
+    assert all(said[name].startswith("ok") for name in ("directory", "webhook", "audit repository"))
+    assert said["mail server"] == "warning: 127.0.0.1 refuses mail to gone@example.org.\n"
+    assert messages == hook.received == []
+    assert (mistyped.status, mistyped.detail[:9]) == ("failed", "cn=fysics")
+    assert [finding.status for finding in away] == ["failed"] * 4
+    assert "the-secret" not in str([said, away])
 
 
 def test_it_says_which_checks_each_machines_data_supports(make_node):

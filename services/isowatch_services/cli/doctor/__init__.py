@@ -7,10 +7,10 @@ from typing import Any
 from sqlalchemy.exc import SQLAlchemyError
 
 from isowatch.errors import InputError
-from isowatch_services.cli.doctor import host, machines, peers
-from isowatch_services.cli.doctor.findings import Finding, failed, ok
+from isowatch_services.cli.doctor import host, institution, machines, peers
+from isowatch_services.cli.doctor.findings import Finding, failed, ok, warning
 from isowatch_services.core.node import Node
-from isowatch_services.core.settings import DEFAULT_FILE, load_settings
+from isowatch_services.core.settings import load_settings
 
 
 class Examination:
@@ -19,17 +19,21 @@ class Examination:
         self.machines: list[dict[str, Any]] = []  # filled by `findings`
 
     def findings(self) -> Iterator[Finding]:
-        path = self._config_path or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
+        path = self._config_path
         try:
             settings = load_settings(path)
         except (InputError, OSError) as error:
             yield failed("config", str(error))
             return
-        yield ok("config", f"{path} is valid." if path else "No isowatch.toml; using the defaults.")
+        if path:
+            yield ok("config", f"{path} is valid.")
+        else:
+            yield warning("config", "No isowatch.toml is here; name yours with --config.")
         yield from host.disk(settings)
         yield from host.permissions(settings, path)
         node = yield from host.database(settings)
         yield host.broker(settings)
+        yield from institution.servers(settings)
         try:
             yield from host.models(settings, node)
             yield from peers.all_peers(settings, node)

@@ -72,14 +72,9 @@ def _tally(outcomes: list[tuple[str, str]]) -> dict[str, Any]:
     verdicts = Counter(verdict for verdict, _ in outcomes)
     reasons = Counter(reason for verdict, reason in outcomes if verdict == Verdict.NOT_CHECKED)
     checked = verdicts[Verdict.PASS] + verdicts[Verdict.FLAG]
+    if_checked, if_never_checked = ("partly", "no") if reasons else ("yes", None)
     return {
-        "supported": "partly"
-        if checked and reasons
-        else "yes"
-        if checked
-        else "no"
-        if reasons
-        else None,
+        "supported": if_checked if checked else if_never_checked,
         "checked": checked,
         "not_checked": reasons.total(),
         "not_applicable": verdicts[Verdict.NOT_APPLICABLE],

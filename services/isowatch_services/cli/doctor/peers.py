@@ -1,4 +1,4 @@
-"""The doctor's tests of the network: certificates, the listener, and each peer."""
+"""The doctor's tests of the network: certificates, our own ports, and each peer."""
 
 import socket
 from collections.abc import Iterator
@@ -14,6 +14,7 @@ from sqlalchemy import func, select
 
 from isowatch.errors import InputError
 from isowatch_services.cli.doctor.findings import Finding, failed, ok, warning
+from isowatch_services.core import SERVICES
 from isowatch_services.core.node import Node
 from isowatch_services.core.peers.callers import find_caller
 from isowatch_services.core.peers.network import PLAIN_SYNTAXES, tls_context
@@ -36,7 +37,7 @@ _QUERY_LIMIT_S = 15
 
 def all_peers(settings: Settings, node: Node | None) -> Iterator[Finding]:
     yield from _certificates(settings)
-    yield _listener(settings, node)
+    yield from _own_ports(settings, node)
     for destination in settings.destinations:
         subject = f"destination {destination.name}"
         try:
@@ -87,21 +88,31 @@ def _expiry(subject: str, path: Path) -> Finding:
     return (warning if is_soon else ok)(subject, f"It expires on {ends_at:%Y-%m-%d}.")
 
 
-def _listener(settings: Settings, node: Node | None) -> Finding:
-    listener = settings.listener
-    ports = [port for port in (not listener.tls_only and listener.port, listener.tls_port) if port]
-    where = f"{listener.ae_title} on {listener.host}, port {' and '.join(map(str, ports))}"
+def _own_ports(settings: Settings, node: Node | None) -> Iterator[Finding]:
+    listener, dashboard = settings.listener, settings.dashboard
+    silent = list(SERVICES)
     if node:
         with node.database.read() as db:
-            if "listener" not in silent_services(db):
-                return ok("listener", f"It is running as {where}.")
+            silent = silent_services(db)
+    ports = [port for port in (not listener.tls_only and listener.port, listener.tls_port) if port]
+    where = f"as {listener.ae_title} on {listener.host}, port {' and '.join(map(str, ports))}"
+    yield _can_listen("listener", silent, listener.host, ports, where)
+    yield _can_listen("dashboard", silent, dashboard.host, [dashboard.port], f"at {dashboard.url}")
+
+
+def _can_listen(
+    service: str, silent: list[str], host: str, ports: list[int], where: str
+) -> Finding:
+    if service not in silent:
+        return ok(service, f"It is running {where}.")
     try:
         for port in ports:
-            family, *_, address = socket.getaddrinfo(listener.host, port)[0]
+            family, *_, address = socket.getaddrinfo(host, port)[0]
             socket.create_server(address, family=family).close()
     except (OSError, UnicodeError) as error:
-        return failed("listener", f"It is not running, and could not start as {where}: {error}")
-    return ok("listener", f"It can start as {where}.")
+        advice = f"Change {service}.host or {service}.port, or stop what has the port"
+        return failed(service, f"It is not running, and cannot start {where}: {error}. {advice}.")
+    return ok(service, f"It can start {where}.")
 
 
 def _destination(subject: str, settings: Settings, destination: Destination) -> Finding:

@@ -4,6 +4,7 @@ import ssl
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 from urllib.parse import urlsplit
 
@@ -34,10 +35,7 @@ def look_up(settings: Ldap, typed_name: str) -> Person | None:
     name = escape_filter_chars(typed_name.strip().rpartition("\\")[2])  # less any DOMAIN\
     either = "".join(f"({attribute}={name})" for attribute in settings.name_attributes)
     naming = settings.name_attributes[0]
-    password = settings.bind_password.get_secret_value() if settings.bind_password else None
-    with _connected(settings, settings.bind_dn, password) as connection:
-        if not connection.bind():
-            raise DirectoryError(f"It refuses bind_dn: {connection.result['description']}.")
+    with _as_the_searcher(settings) as connection:
         found = _search(connection, settings.base_dn, f"(|{either})", ldap3.SUBTREE, naming)
         if len(found) != 1 or not (names := found[0]["raw_attributes"].get(naming)):
             return None
@@ -53,6 +51,13 @@ def knows_password(settings: Ldap, person: Person, password: str) -> bool:
         if connection.bind() or connection.result["result"] == RESULT_INVALID_CREDENTIALS:
             return bool(connection.bound)
         raise DirectoryError(f"It cannot check a password: {connection.result['description']}.")
+
+
+def probe(settings: Ldap) -> None:
+    """Raises DirectoryError unless the base and every group can be read."""
+    with _as_the_searcher(settings) as connection:
+        for dn in chain([settings.base_dn], *settings.groups_by_role.values()):
+            _search(connection, dn, "(objectClass=*)", ldap3.BASE)
 
 
 def _role(connection: ldap3.Connection, settings: Ldap, dn: str, name: str) -> str | None:
@@ -71,6 +76,15 @@ def _search(
     if connection.result["result"] != RESULT_SUCCESS:
         raise DirectoryError(f"{base} cannot be searched: {connection.result['description']}.")
     return [found for found in connection.response if found["type"] == "searchResEntry"]
+
+
+@contextmanager
+def _as_the_searcher(settings: Ldap) -> Iterator[ldap3.Connection]:
+    password = settings.bind_password.get_secret_value() if settings.bind_password else None
+    with _connected(settings, settings.bind_dn, password) as connection:
+        if not connection.bind():
+            raise DirectoryError(f"It refuses bind_dn: {connection.result['description']}.")
+        yield connection
 
 
 @contextmanager

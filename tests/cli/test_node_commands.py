@@ -4,7 +4,9 @@ import sys
 
 import pytest
 from click.testing import CliRunner
+from pydicom import uid
 
+from isowatch.checks.verdict import Check
 from isowatch.geometry.anatomy import Region
 from isowatch.models import shipped_model_path
 from isowatch_services.cli.main import main
@@ -12,6 +14,7 @@ from isowatch_services.core.node import open_existing_node
 from tests.support import scans
 from tests.support.nodes import analysed, current_results, run_analyses
 from tests.support.programs import run
+from tests.support.servers import Archive, write_config
 
 
 @pytest.fixture
@@ -23,7 +26,9 @@ def isowatch(tmp_path, monkeypatch):
             main, list(map(str, arguments)), catch_exceptions=False, **options
         )
         assert done.exit_code == status, done.output
-        return json.loads(done.stdout) if "--json" in arguments else done.output
+        if "--json" in arguments:
+            return json.loads(done.stdout)
+        return done.output if status else done.stdout
 
     return call
 
@@ -39,6 +44,20 @@ print(sorted({"numpy", "pydicom", "pydantic", "sqlalchemy", "flask", "celery"} &
 
     assert all(f"\n  {name} " in output for name in ("demo", "init", "serve", "analyze", "import"))
     assert output.endswith("[]\n")
+
+
+def test_a_mistyped_command_gets_a_suggestion(isowatch):
+    assert "Did you mean 'analyze'" in isowatch("analyse", status=2)
+
+
+def test_the_demo_sends_nothing_to_another_node_on_its_port(isowatch, tmp_path):
+    other = Archive("clinical")
+    with other.running([uid.CTImageStorage]):
+        address = {key: other.destination[key] for key in ("port", "ae_title")}
+        said = isowatch("demo", "--config", write_config(tmp_path, listener=address), status=1)
+
+    assert "is not the node in" in said
+    assert other.received == []
 
 
 def test_init_never_overwrites(isowatch, tmp_path):
@@ -67,6 +86,18 @@ def test_analyze_reports_each_series_and_each_file_that_it_skips(isowatch, tmp_p
     assert len(list((tmp_path / "out").iterdir())) == 6
     assert sorted(path.name for path in tmp_path.iterdir()) == ["in", "out"]
     assert "pelvis" in isowatch("analyze", "in")
+
+
+def test_analyze_lists_the_checks_under_their_fraction(isowatch, tmp_path):
+    (tmp_path / "treated.csv").write_text(
+        "patient_id,date,time,machine,plan_label,fraction\n7,2027-01-04,14:30,TB1,Lung,12\n"
+    )
+
+    heading, *checks, total = isowatch("analyze", "treated.csv").splitlines()
+
+    assert heading.startswith("7, Lung, fraction 12, 2027-01-04 14:30, TB1: ")
+    assert {line.split()[0] for line in checks} == set(Check)
+    assert total.endswith(" 0 passed.")
 
 
 def test_exit_statuses(isowatch, tmp_path):

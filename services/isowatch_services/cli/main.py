@@ -15,18 +15,6 @@ TRAINING_PACKAGES = {"keras", "tensorflow", "tf2onnx", "onnx"}
 
 
 class Commands(click.Group):
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name.rstrip("_") for module in pkgutil.iter_modules(commands.__path__))
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        for module in pkgutil.iter_modules(commands.__path__):
-            if module.name.rstrip("_") == cmd_name:
-                command: click.Command = importlib.import_module(
-                    f"{commands.__name__}.{module.name}"
-                ).command
-                return command
-        return None
-
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -42,7 +30,15 @@ class Commands(click.Group):
             ) from error
 
 
-@click.group(cls=Commands)
+@click.group(
+    cls=Commands,
+    commands=[
+        importlib.import_module(f"{commands.__name__}.{module.name}").command
+        for module in pkgutil.iter_modules(commands.__path__)
+    ],
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="Start with `analyze` on an export, `demo`, or `init` and then `serve`.",
+)
 @click.version_option(__version__, prog_name="isowatch")
 def main() -> None:
     """A second look at every radiotherapy treatment."""

@@ -15,6 +15,7 @@ EXISTING_PATH = click.Path(exists=True, path_type=Path)
 EXISTING_FILE = click.Path(exists=True, dir_okay=False, path_type=Path)
 NEW_FILE = click.Path(dir_okay=False, path_type=Path)
 FOLDER = click.Path(file_okay=False, path_type=Path)
+CONFIG_FILE = Path("isowatch.toml")
 
 json_option = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 config_option = click.option(
@@ -22,7 +23,14 @@ config_option = click.option(
     "config_path",
     type=EXISTING_FILE,
     envvar="ISOWATCH_CONFIG",
+    default=lambda: CONFIG_FILE if CONFIG_FILE.exists() else None,
     help="The node's settings.  [default: ./isowatch.toml]",
+)
+site_option = click.option(
+    "--config",
+    "config_path",
+    type=EXISTING_FILE,
+    help="Use this node's models and settings.  [default: those that ship]",
 )
 
 

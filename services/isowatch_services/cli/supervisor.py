@@ -18,7 +18,7 @@ from sqlalchemy.exc import SQLAlchemyError
 
 from isowatch.errors import InputError
 from isowatch_services.core import SERVICES
-from isowatch_services.core.node import Node
+from isowatch_services.core.node import Node, keep_files_private
 from isowatch_services.core.settings import Settings
 from isowatch_services.core.tables import Heartbeat
 from isowatch_services.core.trail.settings_record import record_settings
@@ -36,14 +36,15 @@ log = logging.getLogger(__name__)
 
 def run_service(name: str, settings: Settings) -> None:
     set_up_logging(name)
-    os.umask(0o077)
+    keep_files_private()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     node = Node(settings)
     record_settings(node)
     importlib.import_module(f"isowatch_services.{name}").run(node)
 
 
-def _run_child(name: str, settings: Settings) -> None:
+def _run_child(name: str, settings: Settings, is_quiet: bool) -> None:
+    _hush(is_quiet)
     os.setpgrp()  # Ctrl-C reaches the supervisor alone, which then stops us in order
     threading.Thread(target=_end_with_parent, daemon=True).start()
     try:
@@ -56,6 +57,10 @@ def _run_child(name: str, settings: Settings) -> None:
         sys.exit(1)
 
 
+def _hush(is_quiet: bool) -> None:
+    logging.disable(logging.INFO if is_quiet else logging.NOTSET)
+
+
 def _end_with_parent() -> None:
     """An orphan would hold the ports against the next start."""
     parent = multiprocessing.parent_process()
@@ -65,8 +70,8 @@ def _end_with_parent() -> None:
 
 
 class Supervisor:
-    def __init__(self, node: Node) -> None:
-        self._node = node
+    def __init__(self, node: Node, is_quiet: bool = False) -> None:
+        self._node, self._is_quiet = node, is_quiet
         self._processes: dict[str, BaseProcess] = {}
         self._last_sign: dict[str, tuple[object, float]] = {}  # a heartbeat, and when we saw it
         self._started_s: dict[str, float] = {}
@@ -76,7 +81,7 @@ class Supervisor:
         with suppress(SQLAlchemyError):
             heartbeats.forget(self._node, name)
         process = multiprocessing.get_context("spawn").Process(
-            target=_run_child, args=(name, self._node.settings), name=name
+            target=_run_child, args=(name, self._node.settings, self._is_quiet), name=name
         )
         process.start()
         self._processes[name], self._started_s[name] = process, time.monotonic()
@@ -125,11 +130,16 @@ class Supervisor:
 
 
 @contextmanager
-def supervising(node: Node) -> Iterator[Supervisor]:
-    """The services run until the block ends; Ctrl-C and SIGTERM end it quietly."""
+def supervising(node: Node, *, is_quiet: bool = False) -> Iterator[Supervisor]:
+    """The services run until the block ends; Ctrl-C and SIGTERM end it without an error.
+
+    With `is_quiet`, they log only warnings and errors.
+    """
     set_up_logging("serve")
+    _hush(is_quiet)
+    keep_files_private()
     signal.signal(signal.SIGTERM, signal.default_int_handler)
-    supervisor = Supervisor(node)
+    supervisor = Supervisor(node, is_quiet)
     try:
         for name in SERVICES:
             supervisor.start(name)

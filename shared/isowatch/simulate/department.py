@@ -18,6 +18,7 @@ from isowatch.simulate.treatment import MINUTE, Treatment
 
 MACHINES = ("LINAC1", "LINAC2", "LINAC3")
 QA_PREFIX = "QA-"
+DEMO_PREFIX = "DEMO-"
 # What the config must say for the stories to be read as they are meant.
 CONFIG = {
     "checks": {"qa_patients": [f"{QA_PREFIX}*"]},
@@ -109,20 +110,23 @@ UNUSUAL = (
     Story(normal.verification_plan, _PELVIS),
     Story(normal.morning_qa, _HEAD),
 )
+_NO_ERROR = (*ORDINARY[:3], *UNUSUAL[:3])
+RECENT = (
+    *(story for pair in zip(_NO_ERROR, ONE_OF_EACH_ERROR, strict=False) for story in pair),
+    *ONE_OF_EACH_ERROR[len(_NO_ERROR) :],
+)
 
 
-def recent_days(until: datetime, seed: int, voxel_mm: float) -> Iterator[tuple[Story, Treatment]]:
+def recent_days(
+    until: datetime, seed: int, voxel_mm: float, first_number: int = 1
+) -> Iterator[tuple[Story, Treatment]]:
     """Three days that end shortly before `until`, with one error for each check."""
-    others = [*ORDINARY[:3], *UNUSUAL[:3]]
-    stories = [
-        *(s for pair in zip(others, ONE_OF_EACH_ERROR, strict=False) for s in pair),
-        *ONE_OF_EACH_ERROR[len(others) :],
-    ]
-    for index, story in enumerate(stories):
+    for index, story in enumerate(RECENT):
         last = until - (45 + 20 * (index // len(MACHINES))) * MINUTE
         times = [last - timedelta(days=back) for back in (2, 1, 0)]
         machine = MACHINES[index % len(MACHINES)]
-        yield story, story.play(f"DEMO-{index + 1:03}", machine, times, seed, voxel_mm)
+        patient_id = f"{DEMO_PREFIX}{first_number + index:03}"
+        yield story, story.play(patient_id, machine, times, seed, voxel_mm)
 
 
 def month(

@@ -1,17 +1,8 @@
 from pathlib import Path
-from typing import Any
 
 import click
 
-from isowatch_services.cli.options import (
-    EXISTING_FILE,
-    EXISTING_PATH,
-    FOLDER,
-    echo_skipped,
-    json_option,
-    print_json,
-    printable,
-)
+from isowatch_services.cli.options import EXISTING_PATH, FOLDER, json_option, site_option
 
 
 @click.command("analyze")
@@ -25,9 +16,7 @@ from isowatch_services.cli.options import (
     multiple=True,
     help="Use this model for its kind of analysis.  [default: those that ship]",
 )
-@click.option(
-    "--config", "config_path", type=EXISTING_FILE, help="Use this node's models and detectors."
-)
+@site_option
 @json_option
 def command(
     paths: tuple[Path, ...],
@@ -37,53 +26,16 @@ def command(
     config_path: Path | None,
     as_json: bool,
 ) -> None:
-    """Analyse files, folders and zips, with no server."""
-    from dataclasses import asdict
+    """Analyse files, folders and zips, with no server.
 
-    from isowatch.formats.files import Skipped
-    from isowatch.pipeline.offline import Site, analyse_paths, save_documents
+    To have a fraction checked, give its CBCT, registration and treatment record together with the
+    plan, structure set and planning CT.
+    """
+    from isowatch.pipeline.offline import analyse_paths
+    from isowatch_services.cli.offline import chosen_site, report
     from isowatch_services.core.upkeep.logs import quieten_pydicom
 
     quieten_pydicom()
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
-    site = Site()
-    if config_path:
-        from isowatch_services.core.site import site_of
-
-        site = site_of(config_path)
-    results, skipped = [], []
-    for item in analyse_paths(
-        paths, site.with_models(model_paths), with_documents=bool(out), with_capture=capture
-    ):
-        if isinstance(item, Skipped):
-            skipped.append(item)
-            continue
-        files = save_documents(item, out) if out else []
-        results.append(item.result | {"files": [str(file) for file in files]})
-        if not as_json:
-            click.echo(printable(_describe(item.result)))
-            click.echo("".join(f"  {file}\n" for file in files), nl=False)
-    if as_json:
-        print_json({"results": results, "skipped": [asdict(item) for item in skipped]})
-    else:
-        echo_skipped(skipped)
-    if not results:
-        raise click.ClickException("Nothing there can be analysed.")
-    if all(result["status"] == "failed" for result in results):
-        raise click.ClickException(printable(f"No analysis succeeded. {results[0]['reason']}"))
-
-
-def _describe(result: dict[str, Any]) -> str:
-    from isowatch.pipeline.wording import headline, sentence
-
-    phase = f", phase {result['phase']}" if result.get("phase") else ""
-    subject = f"{result['patient_id'] or 'No ID'}, series {result['series_uid']}{phase}"
-    if result["kind"] == "fraction":
-        subject = (
-            f"{result['patient_id'] or 'No ID'}, {result['plan_label'] or 'no plan'},"
-            f" {result['at'] or 'undated'}"
-        )
-    elif "protocol" in result:  # one of a fraction's checks
-        subject = result["patient_id"] or "No ID"
-    return f"{subject}: {headline(result)}. {sentence(result)}".strip()
+    site = chosen_site(config_path).with_models(model_paths)
+    items = analyse_paths(paths, site, with_documents=bool(out), with_capture=capture)
+    report(items, out, as_json, "Nothing there can be analysed.")

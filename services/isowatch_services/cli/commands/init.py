@@ -3,7 +3,7 @@ from pathlib import Path
 import click
 
 from isowatch.errors import InputError
-from isowatch_services.cli.options import NEW_FILE
+from isowatch_services.cli.options import CONFIG_FILE, NEW_FILE
 
 TEMPLATE = Path(__file__).parents[1] / "isowatch.toml"
 
@@ -13,7 +13,7 @@ TEMPLATE = Path(__file__).parents[1] / "isowatch.toml"
     "--config",
     "path",
     type=NEW_FILE,
-    default="isowatch.toml",
+    default=CONFIG_FILE,
     envvar="ISOWATCH_CONFIG",
     show_default=True,
     help="Where to write it.",
@@ -26,4 +26,5 @@ def command(path: Path) -> None:
     except FileExistsError:
         raise InputError(f"{path} exists already, and is left as it is.") from None
     path.write_bytes(TEMPLATE.read_bytes())
-    click.echo(f"Wrote {path}. Edit it, then run `isowatch serve`.")
+    named = "" if path == CONFIG_FILE else f", each with --config {path}"
+    click.echo(f"Wrote {path}. Edit it, then run `isowatch doctor` and `isowatch serve`{named}.")

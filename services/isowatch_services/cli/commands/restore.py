@@ -25,10 +25,12 @@ def command(
 
     The settings say where it goes: a data_dir, and a database of either kind, that hold no node.
     """
+    from isowatch_services.core.node import keep_files_private
     from isowatch_services.core.settings import load_settings
     from isowatch_services.core.trail import audit
     from isowatch_services.core.upkeep.backup import restoring
 
+    keep_files_private()
     if check:
         found, done = restoring.check(folder, snapshot), "verified"
     else:

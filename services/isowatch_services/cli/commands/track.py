@@ -2,22 +2,14 @@ from pathlib import Path
 
 import click
 
-from isowatch_services.cli.options import (
-    EXISTING_FILE,
-    EXISTING_PATH,
-    FOLDER,
-    echo_skipped,
-    json_option,
-    print_json,
-    printable,
-)
+from isowatch_services.cli.options import EXISTING_PATH, FOLDER, json_option, site_option
 
 Span = tuple[float, float] | None
 Vector = tuple[float, float, float] | None
 
 
 @click.command("track")
-@click.argument("paths", type=EXISTING_PATH, nargs=-1, required=True)
+@click.argument("paths", metavar="PATH...", type=EXISTING_PATH, nargs=-1, required=True)
 @click.option("--out", type=FOLDER, help="For the CSV, SR, SEG and picture.")
 @click.option(
     "--z-mm", type=float, nargs=2, metavar="FROM TO", help="Seek apexes at these heights."
@@ -36,7 +28,7 @@ Vector = tuple[float, float, float] | None
 @click.option("--lost-frames", type=int, help="Missed frames that raise `lost`.  [default: 5]")
 @click.option("--jump-mm", type=float, help="The step that raises `jump`.  [default: 12]")
 @click.option("--model", "model_path", type=EXISTING_PATH, help="[default: the one that ships]")
-@click.option("--config", "config_path", type=EXISTING_FILE, help="Use this node's settings.")
+@site_option
 @json_option
 def command(
     paths: tuple[Path, ...],
@@ -53,17 +45,18 @@ def command(
     config_path: Path | None,
     as_json: bool,
 ) -> None:
-    """Track the diaphragm in kV projections, and estimate a tumour's position from it."""
+    """Track the diaphragm in kV projections.
+
+    With --side, --slope and --intercept-mm, it also estimates a tumour's position from it.
+    """
     if len({value is None for value in (side, slope, intercept_mm)}) > 1:
         raise click.UsageError("A surrogate needs all of --side, --slope and --intercept-mm.")
     from isowatch.diaphragm.limits import Limits, RegionOfInterest
     from isowatch.diaphragm.surrogate import Surrogate
-    from isowatch.formats.files import Skipped
     from isowatch.formats.toml_files import validated
     from isowatch.models import open_model
     from isowatch.pipeline.diaphragm_files import track_paths
-    from isowatch.pipeline.offline import Site, save_documents
-    from isowatch.pipeline.wording import headline, sentence
+    from isowatch_services.cli.offline import chosen_site, report
     from isowatch_services.core.upkeep.logs import quieten_pydicom
 
     quieten_pydicom()
@@ -75,32 +68,10 @@ def command(
     ):
         if chosen := {key: value for key, value in values.items() if value is not None}:
             given[name] = validated(kind, chosen, "The options").model_dump(exclude_unset=True)
-    site = Site()
-    if config_path:
-        from isowatch_services.core.site import site_of
-
-        site = site_of(config_path)
+    site = chosen_site(config_path)
     if model_path:
         site = site.with_models([open_model(model_path, "diaphragm").path])
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
-    results, skipped = [], []
-    for item in track_paths(paths, site, given, with_documents=bool(out)):
-        if isinstance(item, Skipped):
-            skipped.append(item)
-        else:
-            results.append(
-                item.result | {"files": list(map(str, save_documents(item, out) if out else []))}
-            )
-    if as_json:
-        print_json({"results": results, "skipped": [vars(item) for item in skipped]})
-    else:
-        for result in results:
-            title = f"{result['patient_id'] or 'No ID'}, series {result['series_uid']}"
-            for line in (f"{title}: {headline(result)}. {sentence(result)}", *result["files"]):
-                click.echo(printable(line))
-        if slope and not out:
-            click.echo("The tumour's positions are in the CSV of --out, and in --json.")
-        echo_skipped(skipped)
-    if all(result["status"] == "failed" for result in results):
-        raise click.ClickException("There are no kV frames there that can be read.")
+    items = track_paths(paths, site, given, with_documents=bool(out))
+    report(items, out, as_json, "There are no kV frames there that can be read.")
+    if slope and not (out or as_json):
+        click.echo("The tumour's positions are in the CSV of --out, and in --json.")

@@ -81,7 +81,6 @@ def test_every_object_result_and_review_comes_back_into_either_database(
     course.sign(comment="Complete.")
     models.activate(node, open_shipped_model("region"), "", "test")
     tables, files = tables_of(node), files_of(node)
-    del files[next(p for p in files if p.name == file_digest(junk))]  # a second name, in no row
     assert all(tables[name] for name in ("reviews", "chart_reviews", "outputs", "activations"))
     url = request.getfixturevalue("new_postgresql_database")() if into != "sqlite" else None
     settings = Settings(data_dir=tmp_path / "restored", database_url=url)

@@ -1,7 +1,11 @@
 """Success means stored; start at once, correct later; twice is once."""
 
 import copy
+import errno
+import os
+import shutil
 import stat
+import zipfile
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -9,10 +13,13 @@ from pydicom import uid
 
 from isowatch.geometry.anatomy import Region
 from isowatch.pipeline.offline import analyse_paths
+from isowatch_services.core.importing import import_paths
 from isowatch_services.core.intake import take_in_copy
 from isowatch_services.core.tables import Job, JobState, Result, Series, StoredObject
 from tests.support import scans
 from tests.support.nodes import analysed, current_results, document, receive, rows, run_analyses
+
+sqlite_only = pytest.mark.parametrize("backend", ["sqlite"])
 
 
 def test_an_object_is_kept_byte_for_byte_and_privately(node, tmp_path):
@@ -24,6 +31,48 @@ def test_an_object_is_kept_byte_for_byte_and_privately(node, tmp_path):
     assert node.store.path(stored.digest).read_bytes() == path.read_bytes()
     assert stat.S_IMODE(node.store.path(stored.digest).stat().st_mode) == 0o600
     assert not list(node.store.incoming.iterdir())
+
+
+@sqlite_only
+@pytest.mark.parametrize("failing", [stat.S_ISREG, stat.S_ISDIR])
+def test_an_object_is_not_indexed_unless_its_file_and_its_folder_are_synced(
+    node, monkeypatch, failing
+):
+    def fsync(descriptor):
+        if failing(os.fstat(descriptor).st_mode):
+            raise OSError(errno.EIO, "The disk has failed")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    with pytest.raises(OSError, match="has failed"):
+        receive(node, scans.cbct()[:1])
+
+    assert rows(node, StoredObject) == []
+
+
+@sqlite_only
+def test_an_object_that_is_sent_again_mends_a_damaged_copy_and_leaves_a_sound_one(node):
+    images = copy.deepcopy(scans.cbct()[:2])
+    receive(node, images)
+    damaged, sound = (node.store.path(one.digest) for one in rows(node, StoredObject))
+    before = damaged.read_bytes(), sound.read_bytes()
+    damaged.write_bytes(before[0][:-2] + b"xx")
+    images[1].file_meta.SourceApplicationEntityTitle = "ANOTHER"
+
+    receive(node, images)
+
+    assert (damaged.read_bytes(), sound.read_bytes()) == before
+
+
+@sqlite_only
+def test_a_zip_is_not_unpacked_into_the_room_that_is_kept_free(make_node, tmp_path):
+    free_mb = shutil.disk_usage(tmp_path).free >> 20
+    with zipfile.ZipFile(tmp_path / "large.zip", "w") as archive:
+        archive.writestr("frames", b"0")
+        archive.filelist[0].file_size = min(free_mb // 2, 2**15) << 20
+    node = make_node(min_free_mb=free_mb - min(free_mb // 4, 2**14))
+
+    with pytest.raises(OSError, match="no room"):
+        list(import_paths(node, [tmp_path / "large.zip"], "import"))
 
 
 def test_a_known_uid_with_other_content_is_kept_beside_the_first_and_the_last_is_used(node):

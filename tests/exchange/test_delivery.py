@@ -148,3 +148,18 @@ def test_a_scan_is_held_while_its_transfer_is_unfinished(make_node, archive):
         run_deliveries(node)
 
     assert len(archive.received) == result.body["slices"]
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+@pytest.mark.parametrize("kept", [slice(0), slice(-2)])
+def test_a_damaged_report_is_not_sent_and_holds_up_nothing(make_node, archive, kept):
+    node = make_node(destinations=[archive.destination])
+    analysed(node, scans.cbct())
+    report = node.store.path(rows(node, Delivery)[0].digest)
+    report.write_bytes(report.read_bytes()[kept])
+
+    with archive.running([SR, SEG]):
+        run_deliveries(node)
+
+    assert classes(archive) == [SEG]
+    assert "damaged" in rows(node, Delivery)[0].error

@@ -1,6 +1,7 @@
 """Driving a node's parts in the test's own process, one step at a time."""
 
 from sqlalchemy import select, update
+from sqlalchemy.orm import undefer
 
 from isowatch.formats.dicom import read_dicom
 from isowatch.pipeline.routes import ROUTES
@@ -18,7 +19,8 @@ def receive(node, datasets):
 
 def rows(node, table, *conditions):
     with node.database.read() as db:
-        return db.scalars(select(table).where(*conditions).order_by(table.id)).all()
+        query = select(table).where(*conditions).order_by(table.id)
+        return db.scalars(query.options(undefer("*"))).all()
 
 
 def current_results(node):

@@ -15,7 +15,10 @@ def import_paths(
 ) -> Iterator[Receipt | Skipped]:
     """`given` describes XIM, HND and HIS files. Those that name no patient are left out."""
     with TemporaryDirectory(dir=node.store.incoming) as scratch:
-        for found in find_inputs(paths, Path(scratch), given, needs_patient=True):
+        reserve = node.store.min_free_bytes
+        for found in find_inputs(
+            paths, Path(scratch), given, needs_patient=True, keep_free_bytes=reserve
+        ):
             if isinstance(found, Skipped):
                 yield found
                 continue

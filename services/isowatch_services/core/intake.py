@@ -2,7 +2,6 @@
 
 import shutil
 from collections.abc import Iterable
-from concurrent.futures import ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -23,7 +22,7 @@ from isowatch_services.core.node import Node
 from isowatch_services.core.objects import context_files, series_files
 from isowatch_services.core.peers.deliveries import drop_unsent
 from isowatch_services.core.peers.rules import why_off
-from isowatch_services.core.store import Store
+from isowatch_services.core.store import Store, start_sync
 from isowatch_services.core.tables import Series, StoredObject, now
 from isowatch_services.core.upkeep import removals
 from isowatch_services.core.work import jobs
@@ -36,8 +35,6 @@ _FIND = select(Series.id, Series.header, Series.sender, Series.withdrawn_at, _KN
 _INDEX = insert(StoredObject)
 
 TRACKING = "tracking"
-
-_KEEPERS = ThreadPoolExecutor(8)
 
 
 @dataclass(frozen=True)
@@ -62,9 +59,15 @@ def take_in(node: Node, incoming: Path, sender: str, fault: str = "") -> Receipt
     One that cannot be read, or that comes with a `fault`, is kept and will show as failed.
     """
     node.store.require_room()
-    header, digest = _identify_and_keep(node.store, incoming, fault)
+    # The steps of `Store.keep`, with the disk at work while we parse and while we index.
+    content_synced = start_sync(incoming)
+    header, digest = _identify(incoming, fault)
+    content_synced.result()
+    name_synced = start_sync(node.store.link(incoming, digest).parent)
     with node.database.write() as db:
-        return index(db, node, header, digest, sender)
+        receipt = index(db, node, header, digest, sender)
+        name_synced.result()
+    return receipt
 
 
 def index(db: Session, node: Node, header: Header, digest: str, sender: str) -> Receipt:
@@ -153,25 +156,15 @@ def _is_latest(db: Session, store: Store, series_id: int, header: Header, digest
     return digest in {f.digest for f in series_files(db, store, series_id)}  # 0.1.0 kept no key
 
 
-def _identify_and_keep(store: Store, path: Path, fault: str) -> tuple[Header, str]:
+def _identify(path: Path, fault: str) -> tuple[Header, str]:
     if not fault:
-        # Hashing and syncing release the GIL, so they cost no time beside the header.
-        kept = _KEEPERS.submit(_keep_by_content, store, path)
         try:
-            return read_header(path), kept.result()
+            return read_header(path), content_digest(path)
         except InputError as error:
             fault = str(error)
-            wait([kept])
     # Not the plain digest: the same bytes may be readable elsewhere, or have another fault.
     digest = key_of(fault, file_digest(path))
-    store.keep(path, digest)
     return Header(Role.UNREADABLE, sop_uid=digest, fault=fault), digest
-
-
-def _keep_by_content(store: Store, path: Path) -> str:
-    digest = content_digest(path)
-    store.keep(path, digest)
-    return digest
 
 
 def _routes(node: Node, header: Header, sender: str) -> list[Route]:

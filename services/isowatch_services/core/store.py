@@ -1,24 +1,30 @@
 """Files named by their content. Nothing that a sender wrote becomes part of a path."""
 
 import errno
+import filecmp
 import hashlib
 import os
 import shutil
 import time
 from collections.abc import Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import NamedTemporaryFile
 
+from isowatch.formats.dicom import content_digest
+from isowatch.formats.files import file_digest
+
 HEADER_SUFFIX = ".header"  # after a digest: what retention leaves of that object
 _ABANDONED_AFTER_S = 6 * 3600
+_SYNCERS = ThreadPoolExecutor(64)
 
 
 class Store:
     def __init__(self, root: Path, min_free_mb: int) -> None:
         self.root = root
         self.incoming = root / "incoming"  # on the same disk, so that keeping a file is a link
-        self._min_free_mb = min_free_mb
+        self.min_free_bytes = min_free_mb << 20
         root.mkdir(mode=0o700, exist_ok=True)
         if not self.incoming.is_dir():
             for prefix in range(256):
@@ -35,11 +41,12 @@ class Store:
 
     def has_room(self) -> bool:
         """Stop short of a full disk, so that the database can still record the work in hand."""
-        return shutil.disk_usage(self.root).free > self._min_free_mb * 2**20
+        return shutil.disk_usage(self.root).free > self.min_free_bytes
 
     def require_room(self) -> None:
         if not self.has_room():
-            raise OSError(errno.ENOSPC, f"Less than {self._min_free_mb} MB is free in {self.root}")
+            least_mb = self.min_free_bytes >> 20
+            raise OSError(errno.ENOSPC, f"Less than {least_mb} MB is free in {self.root}")
 
     @contextmanager
     def new_file(self) -> Iterator[Path]:
@@ -49,11 +56,20 @@ class Store:
 
     def keep(self, incoming: Path, digest: str) -> None:
         """Returns once the file would survive a power cut."""
-        target = self.path(digest)
         sync(incoming)
-        with suppress(FileExistsError):
-            target.hardlink_to(incoming)
-        sync(target.parent)
+        sync(self.link(incoming, digest).parent)
+
+    def link(self, synced: Path, digest: str) -> Path:
+        """Give a file its name, which lasts once its folder is synced. It mends a damaged copy."""
+        target = self.path(digest)
+        try:
+            target.hardlink_to(synced)
+        except FileExistsError:
+            if not (filecmp.cmp(synced, target, shallow=False) or is_intact(target)):
+                spare = synced.with_name(f"{synced.name}.spare")
+                spare.hardlink_to(synced)
+                spare.replace(target)
+        return target
 
     def keep_bytes(self, content: bytes) -> str:
         digest = hashlib.sha256(content).hexdigest()
@@ -70,9 +86,26 @@ class Store:
                     (shutil.rmtree if path.is_dir() else os.unlink)(path)
 
 
+def is_intact(path: Path) -> bool:
+    """Whether its name is the digest of its data set, as if received, or of all of it."""
+    for digest_of in (content_digest, file_digest):
+        with suppress(Exception):  # pydicom raises whatever its parser trips on
+            if digest_of(path) == path.name:
+                return True
+    return False
+
+
 def sync(path: Path) -> None:
     """Of a file, its content; of a folder, the names in it."""
-    descriptor = os.open(path, os.O_RDONLY)
+    _sync_and_close(os.open(path, os.O_RDONLY))
+
+
+def start_sync(path: Path) -> Future[None]:
+    # Opened here: the thread would wait for the GIL again after each call that it makes.
+    return _SYNCERS.submit(_sync_and_close, os.open(path, os.O_RDONLY))
+
+
+def _sync_and_close(descriptor: int) -> None:
     try:
         os.fsync(descriptor)
     finally:

@@ -2,6 +2,7 @@
 
 import logging
 import time
+from contextlib import suppress
 
 from sqlalchemy import ColumnElement, func, select, update
 
@@ -9,6 +10,7 @@ from isowatch.errors import InputError
 from isowatch.formats.dicom import read_dicom
 from isowatch_services.core.node import Node
 from isowatch_services.core.peers.deliveries import SCAN
+from isowatch_services.core.store import is_intact
 from isowatch_services.core.tables import Delivery, Job, JobState, Result, Series, now
 from isowatch_services.core.work import jobs
 from isowatch_services.exchange.sender import RefusedError, Send, storing
@@ -63,12 +65,13 @@ def _scan_in_doubt() -> ColumnElement[bool]:
 
 
 def _kind_of(node: Node, delivery: Delivery) -> tuple[str, str] | None:
-    try:
-        dataset = read_dicom(node.store.path(delivery.digest), pixels=False)
-    except (InputError, OSError):
-        _put_off(node, delivery, "Its file in the store is missing or damaged.")
-        return None
-    return dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID
+    path = node.store.path(delivery.digest)
+    with suppress(InputError, OSError):
+        if is_intact(path):
+            dataset = read_dicom(path, pixels=False)
+            return dataset.SOPClassUID, dataset.file_meta.TransferSyntaxUID
+    _put_off(node, delivery, "Its file in the store is missing or damaged.")
+    return None
 
 
 def _send(node: Node, send: Send, delivery: Delivery) -> None:

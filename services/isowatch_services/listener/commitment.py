@@ -74,14 +74,15 @@ class Committer:
         """
         association, context = event.assoc, event.context
         messages: Any = association.dimse
+        send = messages.send_msg
         if association not in self._reported:
             association.bind(evt.EVT_DIMSE_RECV, self._note_acknowledgement)
         message_id = commitment.id % 2**16
         self._reported.setdefault(association, {})[message_id] = commitment.id
 
         def answer_and_report(answer: object, context_id: int) -> None:
-            del messages.send_msg
-            messages.send_msg(answer, context_id)
+            messages.send_msg = send
+            send(answer, context_id)
             report = N_EVENT_REPORT()
             report.MessageID = message_id
             report.AffectedSOPClassUID = event.request.RequestedSOPClassUID  # type: ignore[union-attr]
@@ -91,7 +92,7 @@ class Committer:
             encoded = encode(information, syntax.is_implicit_VR, syntax.is_little_endian)
             report.EventInformation = BytesIO(encoded or b"")
             if association.dul.peek_next_pdu() is None:  # neither released nor aborted meanwhile
-                messages.send_msg(report, context_id)
+                send(report, context_id)
 
         messages.send_msg = answer_and_report
 

@@ -3,9 +3,9 @@
 from pydicom import Dataset
 from sqlalchemy import delete
 
-from isowatch.formats.dicom import content_digest
 from isowatch_services.core.node import Node
 from isowatch_services.core.peers.holdings import held
+from isowatch_services.core.store import is_intact
 from isowatch_services.core.tables import StoredObject
 from isowatch_services.core.tables.exchange import Commitment
 from isowatch_services.core.upkeep.removals import is_going
@@ -48,10 +48,7 @@ def _why_not(node: Node, stored: StoredObject | None, sop_class_uid: str) -> int
         return MISSING
     if stored.header.sop_class_uid != sop_class_uid:
         return CLASS_CONFLICT
-    try:
-        is_intact = content_digest(node.store.path(stored.digest)) == stored.digest
-    except FileNotFoundError:
-        return MISSING
-    except Exception:  # pydicom raises whatever its parser trips on
-        return DAMAGED
-    return None if is_intact else DAMAGED
+    path = node.store.path(stored.digest)
+    if is_intact(path):
+        return None
+    return DAMAGED if path.exists() else MISSING

@@ -13,11 +13,10 @@ from sqlalchemy import case, false, func, null, select, union_all
 from sqlalchemy.orm import Session
 
 from isowatch.errors import InputError
-from isowatch.formats.dicom import content_digest
 from isowatch.formats.files import file_digest
 from isowatch.formats.header import Role
 from isowatch_services.core.node import Node
-from isowatch_services.core.store import HEADER_SUFFIX, Store, sync
+from isowatch_services.core.store import HEADER_SUFFIX, Store, is_intact, sync
 from isowatch_services.core.tables import Output, Series, StoredObject, now
 from isowatch_services.core.tables.courses import ChartReview
 from isowatch_services.core.tables.upkeep import Removal
@@ -158,12 +157,7 @@ def _wanted(db: Session, store: Store) -> Iterator[tuple[str, bool]]:
 
 
 def _fits(path: Path, checksum: str, is_named_by_content: bool) -> bool:
-    if not is_named_by_content or path.name == checksum:
-        return True
-    try:
-        return content_digest(path) == path.name
-    except Exception:  # pydicom raises whatever its parser trips on
-        return False
+    return not is_named_by_content or path.name == checksum or is_intact(path)
 
 
 def _seal(folder: BackupFolder, draft: Path) -> Path:

@@ -4,6 +4,7 @@ from isowatch.errors import InputError
 from isowatch.formats.list_mode import unwrap
 from isowatch_services.core.objects import series_files
 from isowatch_services.core.tables import Series, StoredObject
+from isowatch_services.listener import folders
 from isowatch_services.listener.folders import FolderWatcher
 from tests.support import scans
 from tests.support.nodes import analysed, rows
@@ -149,3 +150,14 @@ def test_half_of_a_new_delivery_shows_as_failed_in_the_end(node, folder, file):
     watch(node, patience_s=0)
 
     assert "latest.csv is not analysed" in rows(node, Series)[1].header.fault
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_a_file_that_trips_its_reader_is_failed_and_holds_up_no_other(node, folder, monkeypatch):
+    (folder / "a.csv").write_text(EVENTS)
+    scans.save(scans.cbct()[:1], folder / "later")
+    monkeypatch.setattr(folders, "is_treatment_table", lambda _path: 1 / 0)
+
+    watch(node)
+
+    assert [series.role for series in rows(node, Series)] == ["unreadable", "cbct"]

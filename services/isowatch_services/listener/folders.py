@@ -31,6 +31,7 @@ from isowatch_services.listener.pairing import Pairing, has_other_spots, mismatc
 
 POLL_S = 0.5
 PATIENCE_S = 60  # for the rest of a delivery or scan whose files are still being written
+_AFTER_A_FAULT_S = 5
 SENDER = "watched folder"
 _UNFINISHED = (".tmp", ".part", ".partial", ".filepart", ".crdownload")
 _LITTER = ("thumbs.db", "desktop.ini", "dicomdir", *kinds.SIDE_NAMES)
@@ -64,7 +65,11 @@ class FolderWatcher:
     def run(self) -> NoReturn:
         while True:
             started_s = time.thread_time()
-            self.poll()
+            try:
+                self.poll()
+            except Exception:  # it must not take the DICOM ports with it
+                log.exception("The watched folders cannot be read.")
+                time.sleep(_AFTER_A_FAULT_S)
             # A folder that nobody empties must not take the listener's time.
             time.sleep(max(POLL_S, min(5 * (time.thread_time() - started_s), 10)))
 
@@ -82,15 +87,23 @@ class FolderWatcher:
                 continue
             try:
                 may_wait = time.monotonic() - seen_s < self._patience_s
-                try:
-                    pairing = entry.take(row.pairing, may_wait)
-                except InputError as error:
-                    self._keep_as_failed(entry.path, str(error))
-                    pairing = row.pairing
+                pairing = self._take(entry, row.pairing, may_wait)
                 if pairing is not None:
                     self._remember(entry.path, entry.signature, pairing)
             except (OSError, SQLAlchemyError) as error:  # the file's name may be a patient's
                 log.error("A watched file will be tried again: %s", type(error).__name__)
+
+    def _take(self, entry: _Entry, taken: Pairing, may_wait: bool) -> Pairing | None:
+        try:
+            return entry.take(taken, may_wait)
+        except (OSError, SQLAlchemyError):
+            raise
+        except InputError as error:
+            self._keep_as_failed(entry.path, str(error))
+        except Exception as error:  # or no file behind it would ever be taken
+            log.exception("A watched file cannot be read.")
+            self._keep_as_failed(entry.path, f"{entry.path.name} cannot be read: {error!r}")
+        return taken
 
     def _entries(self) -> Iterator[_Entry]:
         for watched in self._node.settings.watched_folders:

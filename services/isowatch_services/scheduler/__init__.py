@@ -14,7 +14,7 @@ from sqlalchemy.exc import SQLAlchemyError
 from isowatch_services.core.node import Node
 from isowatch_services.core.upkeep.heartbeats import BEAT_S, beat, repeating
 from isowatch_services.core.work import jobs
-from isowatch_services.core.work.failures import reclaim_expired
+from isowatch_services.core.work.failures import Steadiness, reclaim_expired
 
 TICK_S = 0.2
 SWEEP_S = 600
@@ -30,13 +30,16 @@ def run(node: Node) -> None:
         for found in pkgutil.iter_modules(__path__, f"{__name__}."):
             chore = importlib.import_module(found.name)
             chores.enter_context(repeating(partial(_tick, chore.tick, node), chore.EVERY_S))
+        database = Steadiness(node)
         while True:
             try:
-                reclaim_expired(node)
+                if database.is_steady:  # a lease that ran out in an outage tells of no crash
+                    reclaim_expired(node)
                 jobs.publish_due(node)
                 if time.monotonic() >= next_beat_s:
                     _beat_if_the_broker_answers(node)
                     next_beat_s = time.monotonic() + BEAT_S
+                database.note_answer()
             except (SQLAlchemyError, KombuError) as error:
                 log.warning("The database or the broker does not answer: %s", type(error).__name__)
                 time.sleep(BEAT_S)

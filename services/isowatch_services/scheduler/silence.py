@@ -2,12 +2,13 @@
 
 from datetime import datetime, time, timedelta
 
+from pydantic_core import to_jsonable_python
 from sqlalchemy import func, select
 from sqlalchemy.orm import Session
 
 from isowatch import __version__
 from isowatch.chart.clinic import Clinic
-from isowatch.checks.verdict import Check, Verdict
+from isowatch.checks.verdict import Check, Judgement, Verdict
 from isowatch.pipeline.run import Status
 from isowatch_services.core.charting.commissioning import commissioned_machines
 from isowatch_services.core.database import lock
@@ -84,22 +85,23 @@ def _flag(db: Session, node: Node, machine: str, last_at: datetime, at: datetime
     )
     db.add(row)
     db.flush()
+    judgement = Judgement(
+        Verdict.FLAG,
+        f"Nothing has come from {machine} since"
+        f" {last_at.astimezone(clinic.time_zone):%Y-%m-%d %H:%M}. If it has treated"
+        " since, those fractions are not checked.",
+        value=round(treatment_hours(last_at, at, clinic), 1),
+        tolerance=clinic.checks.silent_after_h,
+        unit="h",
+        findings=("machine_silent",),
+    )
     body = {
         "kind": "check",
         "check": Check.COMPLETENESS,
         "patient_id": None,
         "series_uid": None,
         "status": Status.OK,
-        "verdict": Verdict.FLAG,
-        "reason": (
-            f"Nothing has come from {machine} since"
-            f" {last_at.astimezone(clinic.time_zone):%Y-%m-%d %H:%M}. If it has treated"
-            " since, those fractions are not checked."
-        ),
-        "findings": ["machine_silent"],
-        "value": round(treatment_hours(last_at, at, clinic), 1),
-        "tolerance": clinic.checks.silent_after_h,
-        "unit": "h",
+        **to_jsonable_python(judgement),
         "fraction_id": row.name,
         "machine": machine,
         "commissioned": machine.casefold() in commissioned_machines(db, clinic),

@@ -1,6 +1,8 @@
 """What becomes of a job that raised, or whose worker died."""
 
 import logging
+import time
+from dataclasses import replace
 
 from sqlalchemy import select
 from sqlalchemy.orm import Session
@@ -15,6 +17,7 @@ from isowatch_services.core.work import jobs
 from isowatch_services.core.work.analysis import as_results, commit_run, load_inputs
 
 RAISED, DIED = "It stopped with", "Its worker died or ran past the time limit."
+_STALL_S = 5
 
 log = logging.getLogger(__name__)
 
@@ -40,7 +43,14 @@ def retry_or_set_aside(db: Session, node: Node, job: Job, cause: str) -> None:
 
 def _record_failed_run(db: Session, node: Node, job: Job, series_id: int, cause: str) -> None:
     run = load_inputs(db, node, job.task, series_id)
-    findings = failed(run, f"Set aside after {job.attempts} attempts. {cause}")
+    reason = f"Set aside after {job.attempts} attempts. {cause}"
+    try:
+        findings = failed(run, reason)
+    except OSError:
+        raise
+    except Exception:  # a damaged earlier report, say, which may be what the job died of
+        log.exception("The report of job %d cannot be withdrawn.", job.id)
+        findings = failed(replace(run, earlier_reports={}), reason)
     results = as_results(node, run, findings)
     for result in results:
         del result.body["fingerprint"]  # the same inputs may be tried again
@@ -48,6 +58,25 @@ def _record_failed_run(db: Session, node: Node, job: Job, series_id: int, cause:
     chart = select(Chart.id).filter_by(key=key_of(run.header.issuer, run.header.patient_id))
     if chart_id := db.scalar(chart):  # without the patient's lock, which comes before a job's
         request_chart(db, chart_id)
+
+
+class Steadiness:
+    """Whether workers have had time to renew their leases since the database was last away."""
+
+    def __init__(self, node: Node) -> None:
+        self._grace_s = node.settings.work.lease_s / 2
+        self._since_s = self._last_s = time.monotonic()
+
+    def note_answer(self) -> None:
+        moment_s = time.monotonic()
+        if moment_s - self._last_s > _STALL_S:
+            self._since_s = moment_s
+        self._last_s = moment_s
+
+    @property
+    def is_steady(self) -> bool:
+        is_answering = time.monotonic() - self._last_s <= _STALL_S
+        return is_answering and self._last_s - self._since_s >= self._grace_s
 
 
 def reclaim_expired(node: Node) -> None:

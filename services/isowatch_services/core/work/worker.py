@@ -4,11 +4,13 @@ import faulthandler
 import logging
 import os
 import socket
+import time
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 
 from celery.exceptions import SecurityWarning
-from sqlalchemy.exc import OperationalError
+from sqlalchemy import exc
 
 from isowatch.errors import InputError
 from isowatch_services.core.node import Node
@@ -19,6 +21,9 @@ from isowatch_services.core.work.broker import TASK
 from isowatch_services.core.work.failures import RAISED, retry_or_set_aside
 
 Work = Callable[[Node, jobs.Lease], None]
+
+_DATABASE_AWAY = exc.OperationalError, exc.InterfaceError, exc.TimeoutError
+_RETRY_S = 0.5
 
 log = logging.getLogger(__name__)
 
@@ -50,21 +55,28 @@ def run_job(node: Node, job_id: int, work: Work) -> None:
     if lease is None:
         return
     limits = node.settings.work
-    # Ends the process even from inside a library's C loop; the lease then runs out.
-    faulthandler.dump_traceback_later(limits.time_limit_s, exit=True, file=2)
+    with repeating(lambda: jobs.renew(node, lease), limits.lease_s / 4):
+        try:
+            with _time_limit(limits.time_limit_s):
+                work(node, lease)
+        except Exception as error:  # whatever it is, the next patient's job must run
+            _record_failure(node, lease, error)
+    jobs.publish_due(node)
+
+
+@contextmanager
+def _time_limit(seconds: float) -> Iterator[None]:
+    """Ends the process even from inside a library's C loop; the lease then runs out."""
+    faulthandler.dump_traceback_later(seconds, exit=True, file=2)
     try:
-        with repeating(lambda: jobs.renew(node, lease), limits.lease_s / 4):
-            work(node, lease)
-    except Exception as error:  # whatever it is, the next patient's job must run
-        _record_failure(node, lease, error)
+        yield
     finally:
         faulthandler.cancel_dump_traceback_later()
-    jobs.publish_due(node)
 
 
 def _record_failure(node: Node, lease: jobs.Lease, error: Exception) -> None:
     # A destination, disk, database or model that is away is not the data's fault, and comes back.
-    is_passing = isinstance(error, InputError | ConnectionError | OperationalError) or (
+    is_passing = isinstance(error, (InputError, ConnectionError, *_DATABASE_AWAY)) or (
         isinstance(error, OSError) and error.errno is not None
     )
     cause = f"{error}" if is_passing else f"{RAISED} {type(error).__name__}: {error}"
@@ -72,9 +84,16 @@ def _record_failure(node: Node, lease: jobs.Lease, error: Exception) -> None:
         log.warning("Job %d waits after %s; see the System page.", lease.job_id, kind_of(error))
     else:
         log.error("Job %d raised.", lease.job_id, exc_info=error)
-    with node.database.write() as db:
-        job = jobs.leased_job(db, lease)
-        if job and is_passing:
-            jobs.back_off(job, cause)
-        elif job:
-            retry_or_set_aside(db, node, job, cause.replace("\0", ""))
+    cause = cause.replace("\0", "")
+    # Left unrecorded, the lease would run out, and an outage would count as a crash.
+    until_s = time.monotonic() + node.settings.work.time_limit_s
+    while time.monotonic() < until_s:
+        with suppress(*_DATABASE_AWAY):
+            with node.database.write() as db:
+                job = jobs.leased_job(db, lease)
+                if job and is_passing:
+                    jobs.back_off(job, cause)
+                elif job:
+                    retry_or_set_aside(db, node, job, cause)
+            return
+        time.sleep(_RETRY_S)

@@ -7,11 +7,11 @@ from tests.support.programs import run
 
 _LEAKS = """
 import logging, threading, warnings
-import flask
+import flask, SimpleITK, tqdm
 from isowatch.errors import InputError
 from isowatch_services.core import node
 from isowatch_services.core import settings
-from isowatch_services.core.work import worker
+from isowatch_services.core.work import analysis, worker
 from isowatch_services.core.upkeep.logs import set_up_logging
 from tests.support import nodes, scans
 
@@ -37,6 +37,9 @@ app = flask.Flask("isowatch_services.dashboard.app")
 app.get("/<who>")(lambda who: fail())
 app.test_client().get(f"/{name}")
 opened = node.Node(settings.Settings(data_dir=__import__("sys").argv[1]))
+list(tqdm.tqdm(range(3), name))
+analysis.warm_up(opened, "object")
+SimpleITK.ImageSeriesReader.GetGDCMSeriesIDs(name)  # it warns of a missing folder
 nodes.receive(opened, [scans.dicom_object("1.2.840.10008.5.1.4.1.1.2", name)])
 for kind in (ValueError, InputError, ConnectionError):
     nodes.run_analyses(opened, lambda *_: fail(kind=kind))

@@ -14,10 +14,12 @@ import traceback
 import warnings
 from collections.abc import Iterator
 from datetime import UTC, datetime
+from functools import partialmethod
 from pathlib import Path
 from typing import Any
 
 import pydicom
+from tqdm import tqdm
 
 _OURS = "isowatch_services"
 # These see only job numbers and connections. Even so, only their wording is kept, never its values.
@@ -73,12 +75,21 @@ def quieten_pydicom() -> None:
         logging.getLogger(library).setLevel(logging.CRITICAL + 1)
 
 
+def quieten_itk() -> None:
+    """It prints from C++, past the log. What it warns of shows in the check's own result."""
+    import SimpleITK as sitk
+
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)
+
+
 def set_up_logging(service: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter((Text if sys.stderr.isatty() else JsonLines)(service))
     logging.basicConfig(handlers=[handler], level=logging.WARNING, force=True)
     logging.getLogger(_OURS).setLevel(logging.INFO)
     quieten_pydicom()
+    if not sys.stderr.isatty():  # a watched or uploaded zip would draw its bar among the lines
+        tqdm.__init__ = partialmethod(tqdm.__init__, disable=True)  # type: ignore[assignment,method-assign]
 
     # Python would print each of these itself, with its text.
     log = logging.getLogger(__name__)

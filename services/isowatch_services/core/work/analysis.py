@@ -19,6 +19,7 @@ from isowatch_services.core.peers.deliveries import queue_documents, route_scan
 from isowatch_services.core.review import notifications
 from isowatch_services.core.tables import Output, Result, Series
 from isowatch_services.core.upkeep import removals
+from isowatch_services.core.upkeep.logs import quieten_itk
 from isowatch_services.core.work import jobs
 from isowatch_services.core.work.results import current_results, latest_reports, record_run
 
@@ -96,6 +97,7 @@ def commit_run(
 
 def warm_up(node: Node, kind: str) -> None:
     """Load an analysis before the first patient waits for it."""
+    quieten_itk()
     try:
         with node.database.read() as db:
             model = active_model(db, node, kind)

@@ -5,6 +5,8 @@ from sqlalchemy import text
 
 from isowatch.errors import InputError
 from isowatch_services.core.database import Database
+from isowatch_services.core.node import Node
+from isowatch_services.core.settings import Settings
 from isowatch_services.core.tables import Row
 from tests.support.programs import free_ports
 
@@ -35,3 +37,11 @@ def test_a_wrong_url_is_named_without_its_password(url, cause):
         Database(url.format(port=free_ports(1)[0])).upgrade()
 
     assert "secret" not in str(refusal.value)
+
+
+@pytest.mark.parametrize("backend", ["postgresql"])
+def test_a_node_opened_without_its_database_url_gets_no_empty_database(node):
+    with pytest.raises(InputError, match="ISOWATCH_DATABASE_URL"):
+        Node(Settings(data_dir=node.settings.data_dir))
+
+    assert not (node.settings.data_dir / "database").exists()

@@ -2,18 +2,19 @@
 
 from contextlib import AbstractContextManager
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from alembic import command
-from alembic.config import Config
-from alembic.util import CommandError
-from sqlalchemy import URL, Connection, create_engine, event, func, make_url, select
+from sqlalchemy import URL, Connection, create_engine, event, func, inspect, make_url, select, text
 from sqlalchemy.exc import ArgumentError, DBAPIError
 from sqlalchemy.orm import Session, sessionmaker
 
 from isowatch.errors import InputError
 from isowatch.keys import key_of
 
+if TYPE_CHECKING:
+    from alembic.config import Config
+
+_MIGRATIONS = Path(__file__).parent / "migrations"
 _SQLITE_PRAGMAS = ("journal_mode = WAL", "synchronous = FULL", "foreign_keys = ON")
 _WAIT_S = 30
 
@@ -52,6 +53,24 @@ class Database:
 
     def upgrade(self) -> None:
         try:
+            if not self._is_current():
+                self._migrate()
+        except DBAPIError as error:
+            raise InputError(f"The database cannot be opened: {error.orig}") from error
+
+    def _is_current(self) -> bool:
+        """Without Alembic, whose import would slow every command, and without a write lock."""
+        newest = max(path.name for path in _MIGRATIONS.glob("versions/[0-9]*.py")).partition("_")[0]
+        with self.engine.connect() as connection:
+            if not inspect(connection).has_table("alembic_version"):
+                return False
+            return newest == connection.scalar(text("SELECT version_num FROM alembic_version"))
+
+    def _migrate(self) -> None:
+        from alembic import command
+        from alembic.util import CommandError
+
+        try:
             with self.engine.execution_options(writes=True).connect() as connection:
                 if self.engine.dialect.name == "sqlite":
                     # It alters a table by making it anew, which rows that refer to it would forbid.
@@ -60,19 +79,17 @@ class Database:
                 with Session(connection) as db, db.begin():
                     lock(db, "schema")
                     command.upgrade(migration_config(db.connection()), "head")
-        except DBAPIError as error:
-            raise InputError(f"The database cannot be opened: {error.orig}") from error
         except CommandError as error:
             raise InputError(
                 f"The database was written by a newer isowatch; upgrade this one. ({error})"
             ) from error
 
 
-def migration_config(connection: Connection) -> Config:
+def migration_config(connection: Connection) -> "Config":
+    from alembic.config import Config
+
     config = Config(attributes={"connection": connection})
-    config.set_main_option(
-        "script_location", f"{Path(__file__).parent}/migrations".replace("%", "%%")
-    )
+    config.set_main_option("script_location", str(_MIGRATIONS).replace("%", "%%"))
     return config
 
 

@@ -20,17 +20,26 @@ if TYPE_CHECKING:
 class Node:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
-        os.umask(0o077)  # whatever a process writes from here on may be a patient's
         settings.data_dir.mkdir(mode=0o700, parents=True, exist_ok=True)
+        url = settings.database_url
+        self.database = Database(url.get_secret_value() if url else self._embedded_database())
         self.store = Store(settings.data_dir / "objects", settings.min_free_mb)
-        if settings.database_url:
-            self.database = Database(settings.database_url.get_secret_value())
-        else:
-            file = self.private_folder("database") / "isowatch.sqlite"
-            self.database = Database(URL.create("sqlite", database=str(file)))
         self.database.upgrade()
         self.chain = Chain(settings.audit.key_dir or self.private_folder("secrets"))
         self.chain.guard(self.database.writers)
+
+    def _embedded_database(self) -> URL:
+        """Its folder is made before the store, so a store without one has its index elsewhere."""
+        data_dir = self.settings.data_dir
+        if (data_dir / "objects").is_dir() and not (data_dir / "database").is_dir():
+            raise InputError(
+                f"{data_dir} holds a node's objects but no database. Set database_url or"
+                " ISOWATCH_DATABASE_URL as its services have it, or restore a backup."
+            )
+        file = self.private_folder("database") / "isowatch.sqlite"
+        if not file.exists():  # closing an open database would drop this process's locks on it
+            file.touch(0o600)
+        return URL.create("sqlite", database=str(file))
 
     def private_folder(self, name: str) -> Path:
         """Closed to other users even where the operator made `data_dir` open to them."""
@@ -48,6 +57,11 @@ class Node:
         )
 
 
+def keep_files_private() -> None:
+    """For a command that has a node's data: what it writes from here on may be a patient's."""
+    os.umask(0o077)
+
+
 def node_exists(settings: Settings) -> bool:
     return bool(settings.database_url) or (settings.data_dir / "objects").is_dir()
 
@@ -58,4 +72,5 @@ def open_existing_node(config_path: Path | None) -> Node:
     is_described = config_path or DEFAULT_FILE.exists() or "ISOWATCH_DATA_DIR" in os.environ
     if not (is_described or node_exists(settings)):
         raise InputError(f"There is no node in {settings.data_dir}. Name its file with --config.")
+    keep_files_private()
     return Node(settings)

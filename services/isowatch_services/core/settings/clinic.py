@@ -4,16 +4,11 @@ from datetime import date
 from pathlib import Path
 from typing import Self
 
-from pydantic import (
-    Field,
-    model_validator,
-)
+from pydantic import Field, model_validator
 
 from isowatch.checks.proton_range import DEFAULT_TOLERANCE_MM
 from isowatch.formats.toml_files import Section
-from isowatch_services.core.settings.values import (
-    Name,
-)
+from isowatch_services.core.settings.values import Name
 
 
 class Detector(Section):

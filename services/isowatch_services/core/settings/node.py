@@ -6,12 +6,7 @@ from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 import tzlocal
-from pydantic import (
-    Field,
-    SecretStr,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, SecretStr, field_validator, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from isowatch.chart.clinic import Checks, Clinic, Machine, ProtocolRule

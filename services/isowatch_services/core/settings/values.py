@@ -3,11 +3,7 @@
 from ipaddress import ip_address
 from typing import Annotated
 
-from pydantic import (
-    AfterValidator,
-    Field,
-    StringConstraints,
-)
+from pydantic import AfterValidator, Field, StringConstraints
 
 
 def is_loopback(host: str) -> bool:

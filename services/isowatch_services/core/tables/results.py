@@ -27,7 +27,7 @@ class Result(Row):
     kind: Mapped[str] = mapped_column(index=True)
     part: Mapped[str]
     body: Mapped[dict[str, Any]]
-    inputs: Mapped[list[str]]  # the objects' digests
+    inputs: Mapped[list[str]] = mapped_column(deferred=True)  # the objects' digests; 20 kB
     predecessor_id: Mapped[int | None] = mapped_column(ForeignKey("results.id"))
     created_at: Mapped[datetime] = mapped_column(default=now)
     superseded_at: Mapped[datetime | None]

@@ -6,7 +6,7 @@ from typing import Any
 
 from pydantic_core import to_json
 from sqlalchemy import Select, inspect, or_, select
-from sqlalchemy.orm import Session, aliased, selectinload
+from sqlalchemy.orm import Session, aliased, selectinload, undefer
 
 from isowatch import __version__
 from isowatch.errors import InputError
@@ -125,7 +125,7 @@ def state_of(db: Session, node: Node, course: Course) -> dict[str, Any]:
     fractions = course.fractions
     series_ids = {member.series_id for fraction in fractions for member in fraction.members}
     is_ours = Result.fraction_id.in_([f.id for f in fractions]) | Result.series_id.in_(series_ids)
-    whole = selectinload(Result.outputs), selectinload(Result.reviews)
+    whole = selectinload(Result.outputs), selectinload(Result.reviews), undefer(Result.inputs)
     results = db.scalars(select(Result).where(is_ours).order_by(Result.id).options(*whole)).all()
     kept = (
         StoredObject.digest,

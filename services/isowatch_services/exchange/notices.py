@@ -6,7 +6,8 @@ import logging
 import smtplib
 import ssl
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from email.message import EmailMessage
 from email.utils import formatdate, make_msgid
 
@@ -52,6 +53,14 @@ def _mail(settings: Notify, notices: Sequence[Notice]) -> None:
     message["Date"], message["Message-ID"] = formatdate(), make_msgid(domain="isowatch")
     message["Auto-Submitted"] = "auto-generated"
     message.set_content("\n".join(f"{notice.words}\n{notice.link}\n" for notice in notices))
+    with mail_server(settings) as server:
+        if refused := server.send_message(message):
+            log.warning("The mail server refuses the addresses %s.", ", ".join(refused))
+
+
+@contextmanager
+def mail_server(settings: Notify) -> Iterator[smtplib.SMTP]:
+    """Connected and signed in. Raises ConnectionError, for what fails in the block too."""
     security, host = settings.smtp_security, settings.smtp_host or ""
     address = host, settings.smtp_port or _SMTP_PORTS[security]
     try:
@@ -65,8 +74,7 @@ def _mail(settings: Notify, notices: Sequence[Notice]) -> None:
                 server.starttls(context=context)
             if settings.smtp_user and settings.smtp_password:
                 server.login(settings.smtp_user, settings.smtp_password.get_secret_value())
-            if refused := server.send_message(message):
-                log.warning("The mail server refuses the addresses %s.", ", ".join(refused))
+            yield server
     except OSError as error:
         raise ConnectionError(f"The mail server {host} takes no message: {error}") from None
 

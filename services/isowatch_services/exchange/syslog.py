@@ -32,7 +32,7 @@ def forward(node: Node, lease: jobs.Lease) -> None:
     if host and entries:
         messages = [_message(entry, node.settings.listener.ae_title) for entry in entries]
         try:
-            _send(node.settings, host, messages)
+            send(node.settings, host, messages)
         except OSError as error:
             raise ConnectionError(f"The audit repository {host} takes nothing: {error}") from None
     with node.database.write() as db:
@@ -47,7 +47,7 @@ def _message(entry: AuditEvent, ae_title: str) -> bytes:
     return header.encode() + audit_message(entry, ae_title, host)
 
 
-def _send(settings: Settings, host: str, messages: Sequence[bytes]) -> None:
+def send(settings: Settings, host: str, messages: Sequence[bytes]) -> None:
     transport = settings.audit.syslog_transport
     address = host, settings.audit.syslog_port or _PORTS[transport]
     if transport == "udp":

@@ -4,7 +4,7 @@ from collections import Counter, defaultdict
 
 from pydicom import dcmread
 from sqlalchemy import select
-from sqlalchemy.orm import selectinload
+from sqlalchemy.orm import selectinload, undefer
 
 from isowatch.formats.header import Role
 from isowatch.pipeline.routes import routes_for
@@ -23,8 +23,8 @@ from ops.faults.senders import NAME, PATIENT_PREFIX
 
 def breaches(node, sent, received, log):
     with node.database.read() as db:
-        every = select(Result).options(selectinload(Result.outputs)).order_by(Result.id)
-        results = db.scalars(every).all()
+        every = select(Result).options(selectinload(Result.outputs), undefer(Result.inputs))
+        results = db.scalars(every.order_by(Result.id)).all()
         series = {row.header.series_uid: row.id for row in db.scalars(select(Series))}
         digests = defaultdict(list)
         for series_id, digest in db.execute(select(StoredObject.series_id, StoredObject.digest)):

@@ -90,3 +90,7 @@ def test_the_other_dome_continues_the_trace_but_never_the_tumour():
     assert details["frames"][0]["tumour_mm"] == pytest.approx([5, 1 - 5.6, 30 + 22.4], abs=0.3)
     assert details["frames"][150]["tumour_mm"] is None
     assert next(table_rows(details["frames"]))["tumour_x_mm"] == 5
+
+
+def test_an_image_at_each_breaths_gate_is_not_called_a_breath_hold():
+    assert trace_of(np.zeros(30), 4.0 * np.arange(30)).breathing() is None

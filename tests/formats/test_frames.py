@@ -6,15 +6,17 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from pydicom import uid
 
 from isowatch.formats.files import FoundFile
+from isowatch.formats.frame_header import Turn
 from isowatch.formats.frames import FrameSeries
 from isowatch.formats.header import Role, header_of, read_header
 from isowatch.formats.rt_image import ProjectionScan, rt_image
-from isowatch.geometry.projection import Frame, PanelGeometry
+from isowatch.geometry.projection import PATIENT_POSITIONS, Frame, PanelGeometry
+from tests.support.seeded import seeded
 from tests.support.vendor_files import picture
 
 SCAN = ProjectionScan("P1", "Test^Case", "LINAC1", datetime(2027, 1, 4, 23, 59, 59))
@@ -175,6 +177,39 @@ def test_a_panel_read_out_sideways_is_turned_back(series):
     assert dataset.pixel_array[row, column] == picture()[2, 5]
 
 
+@seeded(25)
+@given(
+    st.sampled_from(PATIENT_POSITIONS),
+    st.integers(0, 359),
+    st.sampled_from([0, 90, 180, 270]),
+    st.builds(Turn, st.booleans(), st.booleans(), st.booleans()),
+)
+def test_a_panel_gives_one_view_however_it_is_turned_and_read_out(
+    series, position, angle_deg, receptor_deg, turn
+):
+    panel = replace(PANEL, angle_deg=angle_deg, patient_position=position, offset_mm=(-100, 8))
+    rows, columns = np.indices(picture().shape)
+    # Each pixel's place in the receptor's own axes, whose origin is 3 mm from the array's middle.
+    u_mm, v_mm = panel.to_panel_mm(columns, rows, rows.shape)
+    places = turn.apply((u_mm + 103 + 1j * (v_mm - 8)) * np.exp(-1j * np.radians(receptor_deg)))
+    along, down = places[0, 1] - places[0, 0], places[1, 0] - places[0, 0]
+    cosines = [round(v / abs(step)) for step in (along, down) for v in (step.real, step.imag, 0)]
+    dataset = image(
+        Frame(turn.apply(picture()), panel),
+        XRayImageReceptorAngle=receptor_deg,
+        XRayImageReceptorTranslation=[-103, 8, -500],
+        RTImageOrientation=cosines,
+        RTImagePosition=[round(places[0, 0].real, 6), round(places[0, 0].imag, 6)],
+        ImagePlanePixelSpacing=[round(abs(down)), round(abs(along))],
+    )
+
+    found = only(series(dataset))
+
+    np.testing.assert_array_equal(found.intensity, picture())
+    assert found.geometry.offset_mm == pytest.approx(panel.offset_mm)
+    assert replace(found.geometry, offset_mm=panel.offset_mm) == panel
+
+
 def test_a_rotational_x_ray_run_has_an_angle_and_a_time_for_each_frame(series):
     dataset = image(
         [frame(0), frame(1)],
@@ -192,6 +227,36 @@ def test_a_rotational_x_ray_run_has_an_angle_and_a_time_for_each_frame(series):
 
     assert (first.angle_deg, second.angle_deg, first.geometry.pixel_mm) == (350, 5, (0.3, 0.6))
     assert second.time_s - first.time_s == pytest.approx(0.1, abs=1e-4)
+
+
+@pytest.mark.parametrize(
+    ("angle_deg", "orientation", "stored"),
+    [
+        (0, ["L", "F"], picture()),
+        (0, ["R", "F"], picture()[:, ::-1]),
+        (-90, ["P", "H"], picture()[::-1, ::-1]),
+        (90, ["F", "P"], picture().T),
+        (180, ["H", "L"], picture()[::-1, ::-1].T),
+    ],
+)
+def test_a_film_is_turned_to_the_view_that_its_angle_gives(series, angle_deg, orientation, stored):
+    dataset = image(
+        Frame(stored),
+        SOPClassUID=uid.XRayAngiographicImageStorage,
+        PositionerPrimaryAngle=angle_deg,
+        PatientOrientation=orientation,
+    )
+
+    np.testing.assert_array_equal(only(series(dataset)).intensity, picture())
+
+
+@pytest.mark.parametrize("signed", [False, True])
+def test_values_that_start_below_zero_lose_none_of_their_dark_half(series, signed):
+    dataset = image(RescaleIntercept=0 if signed else -(2**15), PixelRepresentation=int(signed))
+    if signed:
+        dataset.PixelData = (picture() - 2**15).astype("<i2").tobytes()
+
+    np.testing.assert_array_equal(only(series(dataset)).intensity, picture() - picture().min())
 
 
 def test_a_radiograph_for_viewing_has_white_bone_and_may_stand_on_its_head(series):
@@ -228,7 +293,7 @@ def test_a_claim_of_too_many_frames_is_refused_at_once(series):
 
 
 @pytest.mark.filterwarnings("ignore")
-@settings(derandomize=True, database=None, deadline=None, max_examples=150)
+@seeded(150)
 @given(st.lists(st.tuples(st.integers(132, 1500), st.integers(0, 255)), min_size=1, max_size=5))
 def test_a_damaged_header_gives_frames_or_a_named_error(damage):
     sound = BytesIO()

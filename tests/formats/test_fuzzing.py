@@ -16,25 +16,24 @@ import pandas as pd
 import pytest
 from hypothesis import example, given
 from hypothesis import strategies as st
-from pydicom import config
 
 from isowatch.errors import InputError
 from isowatch.formats import list_mode
 from isowatch.formats.header import read_header
+from isowatch.formats.outputs import encode
 from isowatch.formats.record import read_beams
 from isowatch.formats.tables import Column, read_table, write_table
 from isowatch.formats.toml_files import read_toml
 from isowatch.formats.treatment_table import records_of
 from isowatch_services.core.settings import load_settings
 from tests.support.paper_chart import PaperChart
-from tests.support.seeded import damaged, seeded
+from tests.support.seeded import ODD_TEXT, damaged, give_odd_values, seeded
 
-pytestmark = pytest.mark.filterwarnings("ignore")
-
-ODD_TEXT = [
-    *(b"\0", b"\xff", b'"', b",", b";", b"\n", b"\r", b"\\", b"-", b"."),
-    *(b"nan", b"1e999", b"1e308", b"9" * 30, "²٣".encode()),
+pytestmark = [
+    pytest.mark.filterwarnings("ignore"),
+    pytest.mark.usefixtures("as_tolerant_as_the_node"),
 ]
+
 COLUMNS = [Column("name", "text"), Column("count", "integer"), Column("mm", gaps=True)]
 TABLE = b'name,count,mm\nleft,1,2.5\n"a,b",-2,\nright,3,1e3\n'
 EVENTS = b"field,spot,time_ns,energy_mev\nA,0,1.5,4.4\n"
@@ -66,31 +65,11 @@ table_rows = st.lists(
 )
 
 
-@pytest.fixture(autouse=True)
-def as_tolerant_as_the_node(monkeypatch):
-    for mode in ("reading_validation_mode", "writing_validation_mode"):
-        monkeypatch.setattr(config.settings, mode, config.IGNORE)
-
-
-@pytest.fixture
-def saved(tmp_path):
-    def save(content, name="file"):
-        (tmp_path / name).write_bytes(content)
-        return tmp_path / name
-
-    return save
-
-
-def encoded(dataset):
-    dataset.save_as(file := BytesIO(), enforce_file_format=True)
-    return file.getvalue()
-
-
 @cache
 def wrapped_events():
     with TemporaryDirectory() as folder:
         (events := Path(folder, "events.csv")).write_bytes(EVENTS)
-        return encoded(list_mode.wrap({"events": events}, DELIVERY, "1", datetime(2026, 6, 1)))
+        return encode(list_mode.wrap({"events": events}, DELIVERY, "1", datetime(2026, 6, 1)))
 
 
 @seeded(40)
@@ -159,7 +138,7 @@ def test_a_row_of_treatments_becomes_a_record_that_says_the_same(saved, at, tent
 def test_a_damaged_table_of_treatments_gives_valid_records_or_a_sentence(saved, content):
     with suppress(InputError):
         for record in records_of(saved(content)):
-            assert read_header(saved(encoded(record), "record")).patient_id
+            assert read_header(saved(encode(record), "record")).patient_id
 
 
 @seeded(30)
@@ -187,7 +166,7 @@ def test_damaged_settings_load_or_get_a_sentence(saved, content):
 def test_list_mode_tables_come_back_byte_for_byte(saved, tmp_path, spots, patient_id, beam):
     tables = {"events": saved(EVENTS, "e.csv"), "spots": saved(spots, "s.csv")}
     delivery = list_mode.Delivery(patient_id=patient_id, beam=beam)
-    path = saved(encoded(list_mode.wrap(tables, delivery, "1", datetime(2026, 6, 1))))
+    path = saved(encode(list_mode.wrap(tables, delivery, "1", datetime(2026, 6, 1))))
 
     back = list_mode.unwrap(path, tmp_path / "out")
 
@@ -203,13 +182,6 @@ def test_a_damaged_list_mode_object_gives_the_true_events_or_a_sentence(saved, t
         assert list_mode.unwrap(saved(content), tmp_path / "out")["events"].read_bytes() == EVENTS
 
 
-def _elements(dataset):
-    for element in dataset:
-        yield dataset, element
-        for item in element.value if element.VR == "SQ" else ():
-            yield from _elements(item)
-
-
 @pytest.fixture(scope="module")
 def one_fraction(tmp_path_factory):
     chart = PaperChart(tmp_path_factory.mktemp("chart"))
@@ -222,21 +194,8 @@ def one_fraction(tmp_path_factory):
 def test_odd_values_in_a_plan_record_or_match_never_stop_the_chart(one_fraction, rng):
     chart, sound = one_fraction
     chart.objects = deepcopy(sound)
-    odd = [*ODD_TEXT, b"", b"0", b"-1", b"1\\2", b"1e308\\-1e308\\0", b"99991231", b"235960"]
     for dataset in rng.sample(chart.objects, 3):
-        places = [
-            (d, e) for d, e in _elements(dataset) if "SOP" not in e.keyword or d is not dataset
-        ]
-        for holder, element in rng.sample(places, 4):
-            if (
-                rng.random() < 0.3
-                or element.VR in ("SQ", "OW")
-                or "CharacterSet" in element.keyword
-            ):
-                del holder[element.tag]
-            else:
-                value = rng.choice(odd).decode("latin-1")
-                holder.add_new(element.tag, "LO", value)
+        give_odd_values(dataset, rng, 4)
 
     for checks in chart.checked():
         assert len(checks.results) == 9

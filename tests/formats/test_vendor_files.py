@@ -5,7 +5,7 @@ from tempfile import TemporaryDirectory
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 from hypothesis.extra import numpy as arrays
 
@@ -14,12 +14,13 @@ from isowatch.formats.frames import FrameSeries
 from isowatch.formats.header import Role
 from isowatch.formats.inputs import find_inputs
 from isowatch.formats.inventory import group_series
+from isowatch.formats.vendor.his import HisFile
 from isowatch.formats.vendor.hnd import read_hnd
+from isowatch.formats.vendor.side_files import read_projection_info, read_scan_xml
 from isowatch.formats.vendor.xim import decode_xim
 from tests.support import vendor_files as vendor
+from tests.support.seeded import seeded
 from tests.support.vendor_files import SCAN_UID, picture, write
-
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=40)
 
 
 @pytest.fixture
@@ -62,7 +63,7 @@ def test_a_real_his_is_brightest_in_its_small_field_and_has_no_angle(public_data
     assert (frame.angle_deg, frame.geometry.pixel_mm) == (None, (0.4, 0.4))
 
 
-@seeded
+@seeded(40)
 @given(
     arrays.arrays(
         int,
@@ -121,7 +122,7 @@ def test_an_obi_scan(tmp_path, convert, fan, offset_mm):
     first, second = frames_of(files)
     np.testing.assert_array_equal(second.intensity, picture(10))
     assert (first.angle_deg, second.angle_deg, first.geometry.sid_mm) == (351, 350, 1499)
-    assert first.geometry.offset_mm == pytest.approx((offset_mm, 0.5), abs=1e-3)
+    assert first.geometry.offset_mm == pytest.approx((offset_mm, -0.5), abs=1e-3)
     assert (files[0].header.patient_id, files[0].header.acquired_at.hour, skipped) == ("V7", 9, {})
 
 
@@ -145,7 +146,9 @@ def test_an_xvi_scan_is_the_same_from_a_folder_a_copy_and_a_zip(tmp_path, conver
     assert (header.patient_id, header.patient_name, header.machine) == ("E1", "Case^Test", "VERSA")
     assert (angles_of(files), angles_of(files, "gantry")) == ([180, 270, 0.5], [270, 0, 90.5])
     np.testing.assert_array_equal(frames[1].intensity, picture(1))
-    assert frames[2].geometry.offset_mm == pytest.approx((-117, 1.5))
+    # UCentre and VCentre lead from the array's middle to the central ray, along rows and columns.
+    central_ray = frames[2].geometry.to_pixels(0, 0, (24, 32))
+    assert central_ray == pytest.approx((15.5 + 117 / 12.8, 11.5 - 1.5 / 12.8))
     assert frames[2].time_s - frames[0].time_s == pytest.approx(0.364)
 
 
@@ -187,10 +190,11 @@ def test_a_spoilt_frames_xml_is_mended_or_named(tmp_path, convert, old, new, ang
     assert fault in skipped["_Frames.xml"] if fault else not skipped
 
 
+FRAME_COLUMNS = ["IMA_DBID", "PROJ_ANG", "U_CENTRE", "V_CENTRE"]
 DATABASE = {
     "IMAGE.DBF": vendor.dbf(["DBID", "DICOM_UID"], [("a", "1.2.3.4"), ("b", SCAN_UID)]),
     "FRAME.DBF": vendor.dbf(
-        ["IMA_DBID", "PROJ_ANG", "U_CENTRE", "V_CENTRE"],
+        FRAME_COLUMNS,
         [("a", 99, 0, 0), ("b", -10, 115, 0), ("b", 20, 115, 0)],
     ),
 }
@@ -251,7 +255,7 @@ SOUND_SCANS = [
 @pytest.mark.parametrize(
     ("scan", "name"), [(scan, name) for scan in SOUND_SCANS for name in scan], ids=lambda v: ""
 )
-@seeded
+@seeded(40)
 @given(data=st.data())
 def test_damage_gives_frames_or_a_named_error_and_nothing_else(scan, name, data):
     damaged = bytearray(scan[name])
@@ -268,10 +272,49 @@ def test_damage_gives_frames_or_a_named_error_and_nothing_else(scan, name, data)
         assert len(frames_of(files)) == len(files)
 
 
-@seeded
+@seeded(40)
 @given(st.integers(2, 9), st.integers(1, 4), st.integers(0, 2**31))
 def test_any_hnd_pixels_come_back(rows, fours, seed):
     pixels = picture(seed, (rows, 4 * fours)) >> seed % 10
     with TemporaryDirectory() as scratch:
         path = write(Path(scratch), {"a": vendor.hnd(pixels)}) / "a"
         np.testing.assert_array_equal(read_hnd(path).intensity, pixels)
+
+
+@seeded(15)
+@given(st.lists(st.integers(-1800, 1800), min_size=1, max_size=4), st.sampled_from(["xml", "dbf"]))
+def test_any_angles_come_back_from_xvis_side_files(tmp_path_factory, convert, tenths, kind):
+    angles_deg = [tenth / 10 for tenth in tenths]
+    rows = [("b", angle, 115, 0) for angle in angles_deg]
+    side = {
+        "xml": {"_Frames.xml": vendor.frames_xml(angles_deg)},
+        "dbf": DATABASE | {"FRAME.DBF": vendor.dbf(FRAME_COLUMNS, rows)},
+    }[kind]
+
+    files, _ = convert(write(tmp_path_factory.mktemp("scan"), vendor.xvi_frames(len(rows)) | side))
+
+    assert angles_of(files) == pytest.approx([angle % 360 for angle in angles_deg])
+
+
+@seeded(15)
+@given(st.integers(1, 3), st.tuples(st.integers(1, 9), st.integers(1, 9)), st.integers(0, 2**31))
+def test_any_his_pixels_come_back(saved, count, shape, seed):
+    frames = [picture(seed + at, shape) for at in range(count)]
+
+    images = HisFile.open(saved(vendor.his(*frames)))
+
+    np.testing.assert_array_equal([image.intensity for image in images], frames)
+
+
+@seeded(15)
+@given(st.integers(900, 1100), st.integers(1300, 1800), st.floats(-200, 200))
+def test_any_distances_come_back_from_varians_side_files(saved, sad_mm, sid_mm, lateral_mm):
+    scan = vendor.SCAN_XML.replace("1540", "{1}").replace("1000", "{0}").replace("-175", "{2}")
+    info = vendor.projection_info().replace("1000.5", "{0}").replace("1499", "{1}")
+    texts = [t.format(sad_mm, sid_mm, lateral_mm) for t in (scan, info.replace("-148", "{2}"))]
+
+    truebeam = read_scan_xml(saved(texts[0].encode()))
+    obi = read_projection_info(saved(texts[1].encode()))
+
+    assert (truebeam.sad_mm, truebeam.sid_mm) == (obi.sad_mm, obi.sid_mm) == (sad_mm, sid_mm)
+    assert (truebeam.offset_mm[0], obi.offset_mm[0]) == (lateral_mm, lateral_mm + 1.5)

@@ -1,12 +1,14 @@
 import csv
 import io
 from dataclasses import replace
+from functools import cache
 
 import highdicom as hd
 import numpy as np
 import pydicom
 import pytest
 
+from isowatch.pipeline.diaphragm import ANGLES_OFF, HEADS_ANGLE
 from isowatch.pipeline.diaphragm_files import track_paths
 from isowatch.pipeline.offline import AS_SHIPPED, save_documents
 from isowatch.pipeline.run import Document
@@ -107,6 +109,46 @@ def test_the_apex_of_a_turned_panel_is_in_the_files_own_pixels(tmp_path):
     assert (dome["row"], dome["upright"]["row"]) == pytest.approx(
         (159 - true.row, true.row), abs=1.5
     )
+
+
+@pytest.mark.parametrize(
+    "declared", [{"PixelIntensityRelationshipSign": -1}, {"PatientPosition": "FFS"}]
+)
+def test_frames_that_contradict_their_header_are_uncertain_and_not_without_domes(
+    tmp_path, declared
+):
+    save(rt_images(frames(4), **declared), tmp_path)
+
+    result = tracked(tmp_path).result
+
+    assert (result["status"], "header says" in result["reason"]) == ("uncertain", True)
+
+
+@cache
+def whole_turn():
+    return tuple(domes.scan(24, arc_deg=360))
+
+
+def with_angles_off(off_deg, folder, maker):
+    images = rt_images([each.frame for each in whole_turn()], Manufacturer=maker)
+    for image in images:
+        image.GantryAngle = round(image.GantryAngle + off_deg, 2) % 360
+        del image.RTImageDescription
+    save(images, folder)
+    return tracked(folder).result
+
+
+@pytest.mark.parametrize(("maker", "off_deg"), [("Elekta", -90), ("Varian", 90), ("Varian", 0)])
+def test_the_domes_show_whether_the_angles_are_the_treatment_heads(tmp_path, maker, off_deg):
+    result = with_angles_off(off_deg, tmp_path, maker)
+
+    assert (result["status"], HEADS_ANGLE in result["notes"]) == ("ok", bool(off_deg))
+    true = [each.domes["right"].dome.column for each in whole_turn()]
+    assert [frame["right"]["column"] for frame in result["frames"]] == pytest.approx(true, abs=4)
+
+
+def test_angles_a_quarter_turn_off_from_an_unknown_maker_are_uncertain(tmp_path):
+    assert with_angles_off(90, tmp_path, "IMPAC")["reason"] == ANGLES_OFF
 
 
 def test_blank_frames_are_uncertain_and_get_no_seg(tmp_path):

@@ -85,6 +85,12 @@ def test_a_patient_who_lies_feet_first(result_of, without):
     assert (result["region"], FEET_FIRST in result["notes"]) == ("neck", bool(without))
 
 
+def test_frames_that_contradict_the_declared_position_get_no_region(result_of):
+    result = result_of(rt_images(scan_of("thorax"), PatientPosition="FFS"))
+
+    assert (result["region"], "other way round" in result["reason"]) == (None, True)
+
+
 def test_a_lone_radiograph_without_geometry(result_of):
     frame = scan_of("pelvis")[0]
     shown = -np.log(frame.intensity.clip(20) / 60_000) * 500

@@ -108,7 +108,8 @@ class Trace:
     def breathing(self) -> Breathing | None:
         """None where too little was seen to tell a breath from a breath-hold."""
         times_s, z_mm = self.times_s[self.found], self.z_mm[self.found]
-        seen_s = np.diff(times_s).clip(max=2 * LONGEST_GAP_S).sum()
+        steps_s = np.diff(times_s)
+        seen_s = steps_s.clip(max=2 * LONGEST_GAP_S).sum()
         if len(z_mm) < FEWEST_FRAMES or seen_s < SHORTEST_S:
             return None
         starts_s, ends_s, depths_mm, tops_mm = np.reshape(self.breaths(), (-1, 4)).T
@@ -116,7 +117,8 @@ class Trace:
         slope, start_mm = np.polyfit(times_s, z_mm, 1)
         is_still = _spread(z_mm - slope * times_s - start_mm) < HOLD_SPREAD_MM
         is_held = bool(is_still and lengths_s[lengths_s < 10].sum() < seen_s / 2)
-        if is_held and seen_s < SHORTEST_HOLD_S:
+        # Images taken once a breath, as in gating, show one height too.
+        if is_held and steps_s[steps_s <= 2 * LONGEST_GAP_S].sum() < SHORTEST_HOLD_S:
             return None
         count = 0 if is_held else len(depths_mm)
         if count >= 2:

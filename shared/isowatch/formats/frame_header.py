@@ -1,6 +1,6 @@
 """What the header of an RT Image or X-ray object says about each of its frames."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import datetime
 from itertools import accumulate
 from math import cos, radians, sin
@@ -20,6 +20,7 @@ _SOURCE_FROM_GANTRY_DEG = {"source": 0.0, "gantry-90": -90.0, "gantry+90": 90.0}
 _GANTRY_BY_MAKER = {"varian": "gantry-90", "elekta": "gantry+90"}
 _EPOCH = datetime(1970, 1, 1)
 _MOST_SKEW = sin(radians(5))
+_ANGLE_WITH_ROWS_TOWARDS_DEG = {"L": 0, "P": 90, "R": 180, "A": 270}
 _PIXEL_MM = (0.01, 20.0)
 _DISTANCE_MM = (100.0, 10_000.0)
 
@@ -182,6 +183,9 @@ def _x_ray_views(dataset: Dataset, count: int) -> list[View]:
     elif len(changes_deg) != count:
         moving = count > 1 and text(dataset, "PositionerMotion") == "DYNAMIC"
         first_deg, changes_deg = None if moving else first_deg, [0.0] * count
+    shown_deg = _ANGLE_WITH_ROWS_TOWARDS_DEG.get(down if transpose else along)
+    if first_deg is not None and shown_deg is not None:  # a film can be stored as its mirror image
+        turn = replace(turn, flip_columns=cos(radians(first_deg - shown_deg)) < 0)
     distances_mm = (
         number("DistanceSourceToPatient", dataset),
         number("DistanceSourceToDetector", dataset),

@@ -69,7 +69,7 @@ class Response:
 
     def intensity(self, stored: NDArray[Any]) -> NDArray[Any]:
         if self.rises and not self.logarithmic and (self.slope, self.intercept) == (1, 0):
-            return stored
+            return stored if stored.dtype.kind == "u" else _from_zero(stored.astype(np.float32))
         values = stored.astype(np.float32)
         if (self.slope, self.intercept) != (1, 0):
             values *= np.float32(self.slope)
@@ -82,10 +82,18 @@ class Response:
             values *= (1 if self.rises else -1) * _LOG_RANGE / ((high - low) or 1)
             return np.exp(values, out=values)
         if self.rises:
-            return values - low if high <= 0 else values
+            return _from_zero(values)
         # Inverted values count down from zero, or from the top of the bits that are in use.
         top = 2.0 ** int(stored.max()).bit_length() * self.slope + self.intercept
         return np.subtract(np.float32(0 if high <= 0 else max(top, high)), values, out=values)
+
+
+def _from_zero(values: NDArray[np.float32]) -> NDArray[np.float32]:
+    """Values that start far below zero have an offset. Noise and dead pixels dip under it too."""
+    if (lowest := values.min()) >= 0:
+        return values
+    dark, bright = np.quantile(values[::4, ::4], [0.02, 0.98])
+    return values - lowest if dark < -0.05 * bright else values
 
 
 @dataclass(frozen=True)

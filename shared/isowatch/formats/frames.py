@@ -47,22 +47,25 @@ class StoredFrame:
         intensity = self.response.intensity(self.source.read(self.frame_number - 1))
         return Frame(self.view.turn.apply(intensity), self.view.geometry, self.time_s)
 
+    def inverted(self) -> "StoredFrame":
+        return replace(self, response=replace(self.response, rises=not self.response.rises))
+
+    def upside_down(self) -> "StoredFrame":
+        """As if the patient had lain the other way along the couch."""
+        view, geometry = self.view, self.view.geometry
+        if geometry is None:
+            return replace(self, view=replace(view, turn=view.turn.upside_down()))
+        position = ("HF" if geometry.feet_first else "FF") + (view.patient_position or "HFS")[2:]
+        geometry = replace(geometry, patient_position=position)
+        return replace(self, view=replace(view, geometry=geometry))
+
     def with_other_polarity(self) -> "StoredFrame | None":
         """None where the header declares it."""
-        if self.response.declared:
-            return None
-        return replace(self, response=replace(self.response, rises=not self.response.rises))
+        return None if self.response.declared else self.inverted()
 
     def feet_first(self) -> "StoredFrame | None":
         """None where the header says how the patient lay."""
-        view, geometry = self.view, self.view.geometry
-        if view.patient_position:
-            return None
-        if geometry:
-            view = replace(view, geometry=replace(geometry, patient_position="FFS"))
-        else:
-            view = replace(view, turn=view.turn.upside_down())
-        return replace(self, view=view)
+        return None if self.view.patient_position else self.upside_down()
 
 
 @dataclass(frozen=True)
@@ -84,6 +87,7 @@ class FrameSeries:
         self.bad_files: list[BadFile] = []
         self.portal_images = 0
         self.notes: list[str] = []  # on how the frames were read, for the result
+        self.doubt: str | None = None  # how the frames contradict their headers
         objects = []
         for file in files:
             try:
@@ -103,10 +107,14 @@ class FrameSeries:
             try:
                 frame = stored.read()
             except InputError as error:
-                if (bad := BadFile(stored.name, str(error))) not in self.bad_files[-1:]:
-                    self.bad_files.append(bad)
+                self.leave_out(stored, error)
             else:
                 yield stored, frame
+
+    def leave_out(self, stored: StoredFrame, error: InputError) -> None:
+        """The frames of one file that fail alike are named once."""
+        if (bad := BadFile(stored.name, str(error))) not in self.bad_files[-1:]:
+            self.bad_files.append(bad)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,7 @@
 """Tracking the diaphragm through a series of kV projections."""
 
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import lru_cache
 from pathlib import Path
@@ -10,39 +11,57 @@ import numpy as np
 
 from isowatch.diaphragm.dome import SIDES
 from isowatch.diaphragm.limits import Limits, RegionOfInterest
+from isowatch.diaphragm.orbit import is_a_quarter_turn_off
 from isowatch.diaphragm.scan import TrackedScan, plain
 from isowatch.diaphragm.segmenter import Segmenter
 from isowatch.diaphragm.surrogate import Surrogate
 from isowatch.diaphragm.tracker import TrackedFrame, Tracker, TrackerState
+from isowatch.diaphragm.view import View
 from isowatch.diaphragm.wording import event_notes
 from isowatch.errors import InputError
 from isowatch.formats.frame_header import Turn
-from isowatch.formats.frames import BadFile, FrameSeries, StoredFrame
+from isowatch.formats.frames import FrameSeries, StoredFrame
 from isowatch.geometry.projection import Frame
 from isowatch.models import StoredModel, open_model
-from isowatch.pipeline.projection_frames import faults_of, frames_of
+from isowatch.pipeline.projection_frames import (
+    MOST_COUCH_DEG,
+    at_least_one,
+    bad_files_of,
+    faults_of,
+    frames_of,
+    holds_only_portal_images,
+    is_couch_turned,
+    probes_of,
+)
 from isowatch.pipeline.run import Finding, Run, Status
 
-MOST_COUCH_DEG = 20.0
+ANGLE_PROBES = 24
 MOST_PREDICTED = 0.25
 NO_GEOMETRY = "Frames without a pixel size and distances have apexes, but no heights."
+HEADS_ANGLE = (
+    "The domes move as if the angles were the treatment head's, so they were read that way."
+    ' Set kv_angle = "gantry" for this machine.'
+)
+ANGLES_OFF = (
+    "The domes move as if every angle were 90° off, so their sides cannot be told."
+    " Check kv_angle for this machine."
+)
 
 
 def analyse(run: Run) -> list[Finding]:
     assert run.model is not None
     series = frames_of(run)
-    if series.portal_images and not series.frames and not series.bad_files:
-        return []  # version 0.1.0 stored MV images as projections
+    if holds_only_portal_images(series):
+        return []
     tracker = tracker_for(run.model, run.settings)
-    if not (frames := list(tracked_frames(tracker, series))):
-        raise InputError(" ".join(["No frame can be read.", *faults_of(series)]))
-    scan = TrackedScan.of(tracker, frames)
+    series = _with_true_angles(run, series, tracker.segmenter)
+    scan = TrackedScan.of(tracker, at_least_one(tracked_frames(tracker, series), series))
     surrogate = run.settings.get("surrogate")
     details = scan.details(Surrogate(**surrogate) if surrogate else None)
     for frame, tracked in zip(details["frames"], scan.frames, strict=True):
         to_stored_pixels(frame, series.frames[tracked.index], tracked.shape)
     details |= {
-        "bad_files": [{"path": bad.name, "reason": bad.reason} for bad in series.bad_files],
+        "bad_files": bad_files_of(series),
         "notes": [*event_notes(details), *faults_of(series), *series.notes],
         "settings": {**run.settings, "limits": tracker.limits.model_dump()},
     }
@@ -81,8 +100,7 @@ def tracked_frames(tracker: Tracker, series: FrameSeries) -> Iterator[TrackedFra
         try:
             tracked = tracker.update(frame, stored.index)
         except InputError as error:
-            if (bad := BadFile(stored.name, str(error))) not in series.bad_files[-1:]:
-                series.bad_files.append(bad)
+            series.leave_out(stored, error)
         else:
             yield replace(tracked, angle_deg=stored.view.angle_deg)
 
@@ -92,11 +110,33 @@ def _segmenter(path: Path, version: str) -> Segmenter:
     return Segmenter(open_model(path))
 
 
+def _with_true_angles(run: Run, series: FrameSeries, segmenter: Segmenter) -> FrameSeries:
+    """Under the default setting, the maker says on which side of the head the source stands."""
+    if not is_a_quarter_turn_off(segmenter, _views(series)):
+        return series
+    if run.settings.get("kv_angle", "source") == "source":
+        other = frames_of(run, "gantry")
+        pairs = zip(series.frames, other.frames, strict=True)
+        if any(new.view.angle_deg not in (None, old.view.angle_deg) for old, new in pairs):
+            other.notes.append(HEADS_ANGLE)
+            return other
+    series.doubt = series.doubt or ANGLES_OFF
+    return series
+
+
+def _views(series: FrameSeries) -> Iterator[View]:
+    for frame in probes_of(series.frames, ANGLE_PROBES):
+        with suppress(InputError):  # it is reported when its turn comes
+            yield View.of(frame)
+
+
 def _doubt(scan: TrackedScan, series: FrameSeries) -> str | None:
     domes = [dome for frame in scan.frames for side in SIDES if (dome := frame.dome(side))]
     if all(frame.is_blank for frame in scan.frames):
         return "The frames are blank."
-    if domes and max(abs(stored.couch_deg) for stored in series.frames) > MOST_COUCH_DEG:
+    if series.doubt:
+        return series.doubt
+    if domes and is_couch_turned(series.frames):
         return f"The couch is turned by over {MOST_COUCH_DEG:g}°, so rows are not heights."
     if scan.may_have_slipped:
         return "One dome moved far without the other, so the tracker may have taken another edge."

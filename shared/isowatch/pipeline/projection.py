@@ -9,11 +9,19 @@ from typing import Any
 
 import numpy as np
 
-from isowatch.errors import InputError
 from isowatch.formats.frames import FrameSeries, StoredFrame
 from isowatch.geometry.projection import Frame
 from isowatch.models import StoredModel, open_model
-from isowatch.pipeline.projection_frames import faults_of, frames_of, shipped_classifier
+from isowatch.pipeline.projection_frames import (
+    MOST_COUCH_DEG,
+    at_least_one,
+    bad_files_of,
+    faults_of,
+    frames_of,
+    holds_only_portal_images,
+    is_couch_turned,
+    shipped_classifier,
+)
 from isowatch.pipeline.run import Finding, Run, Status
 from isowatch.projection.classifier import (
     THRESHOLDS,
@@ -23,21 +31,20 @@ from isowatch.projection.classifier import (
     series_label,
 )
 
-MOST_COUCH_DEG = 20.0
 NEIGHBOUR_PROBABILITY = 0.25
 
 
 def analyse(run: Run) -> list[Finding]:
     assert run.model is not None
     classifier, series = _classifier(run.model.path, run.model.version), frames_of(run)
-    if series.portal_images and not series.frames and not series.bad_files:
-        return []  # version 0.1.0 stored MV images as projections
-    read = [(stored, classifier.classify(frame)) for stored, frame in series]
-    if not read:
-        raise InputError(" ".join(["No frame can be read.", *faults_of(series)]))
+    if holds_only_portal_images(series):
+        return []
+    read = at_least_one(((stored, classifier.classify(frame)) for stored, frame in series), series)
     stored = [frame for frame, _ in read]
     label = series_label([frame_label for _, frame_label in read])
-    if label.region and max(abs(frame.couch_deg) for frame in stored) > MOST_COUCH_DEG:
+    if label.region and series.doubt:
+        label = replace(label, region=None, reason=series.doubt)
+    if label.region and is_couch_turned(stored):
         reason = f"The couch is turned by over {MOST_COUCH_DEG:g}°, so no row is a mid-plane."
         label = replace(label, region=None, reason=reason)
     faults = [*faults_of(series), *_gaps(series)]
@@ -47,7 +54,7 @@ def analyse(run: Run) -> list[Finding]:
         "probabilities": {r.value: round(p, 6) for r, p in label.probabilities.items()},
         "agreement": round(label.agreement, 4) if label.region else None,
         "frames": [_frame_details(*pair) for pair in read],
-        "bad_files": [{"path": bad.name, "reason": bad.reason} for bad in series.bad_files],
+        "bad_files": bad_files_of(series),
         "complete": not faults,
         "notes": notes,
         "settings": {**run.settings, **asdict(THRESHOLDS)},

@@ -6,6 +6,7 @@ import pytest
 from isowatch.formats import files
 from isowatch.formats.files import Skipped
 from isowatch.formats.header import read_header
+from isowatch.formats.inputs import find_inputs
 from isowatch.formats.inventory import DicomFile, find_objects
 from tests.support import scans
 
@@ -67,6 +68,34 @@ def test_a_zips_names_never_become_paths(tmp_path):
     assert isinstance(image, DicomFile)
     assert image.path.resolve().is_relative_to(tmp_path / "scratch")
     assert isinstance(notes, Skipped)
+
+
+def test_the_tables_in_a_zip_are_read_with_their_companions(tmp_path):
+    with zipfile.ZipFile(tmp_path / "day.zip", "w") as archive:
+        archive.writestr(
+            "../../t.csv", "patient_id,date,machine,plan_label\nP1,2027-01-14 9:30,L1,A"
+        )
+        archive.writestr("a/x.events.csv", "field,spot,time_ns,energy_mev\nA,0,1.5,4.4")
+        archive.writestr("a/x.spots.csv", "field,spot,x_mm,y_mm,beam_energy_mev\nA,0,0,0,100")
+        archive.writestr("a/x.events.toml", 'patient_id = "P2"')
+    (scratch := tmp_path / "a/b/scratch").mkdir(parents=True)
+
+    found, again = (list(find_inputs([tmp_path / "day.zip"], scratch)) for _ in range(2))
+
+    assert [(f.header.role, f.header.patient_id) for f in found] == [
+        ("record", "P1"),
+        ("pgt", "P2"),
+    ]
+    assert [file.digest for file in found] == [file.digest for file in again]
+    assert all(path.is_relative_to(scratch) for path in tmp_path.rglob("*.csv"))
+
+
+def test_a_lack_of_room_is_not_blamed_on_the_zip(tmp_path):
+    with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
+        archive.writestr("a", "a")
+
+    with pytest.raises(OSError, match="no room"):
+        list(find_inputs([tmp_path / "a.zip"], tmp_path, keep_free_bytes=2**62))
 
 
 def test_a_zip_past_the_limit_is_not_unpacked(tmp_path, monkeypatch):

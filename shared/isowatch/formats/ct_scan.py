@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from isowatch.errors import InputError
 from isowatch.formats.ct_phases import largest_stack, split_phases
-from isowatch.formats.ct_slices import MAX_VOXELS, CtSlice, read_slices
-from isowatch.geometry.volume import AIR_HU, Volume
+from isowatch.formats.ct_slices import CtSlice, read_slices
+from isowatch.geometry.volume import AIR_HU, MAX_LENGTH_MM, MAX_VOXELS, Volume, refuse_too_many
 
 _GAP_RATIO = 1.75  # a step this many times the usual one has lost a slice
 
@@ -58,15 +58,15 @@ def read_ct_series(paths: Iterable[Path]) -> list[CtScan]:
     voxels, files = 0, list(paths)
     for path in files:
         try:
-            decoded = read_slices(path, MAX_VOXELS - voxels)
+            decoded = read_slices(path, voxels)
         except InputError as error:
             causes[str(error)] += 1
         else:
             slices += decoded
             voxels += sum(ct_slice.hu.size for ct_slice in decoded)
             # Two images show their size, so gigabytes need not be decoded to find out.
-            if len(slices) > 1 and min(s.hu.size for s in slices[:2]) * len(files) > MAX_VOXELS:
-                raise InputError(f"The scan is larger than the limit of {MAX_VOXELS:,} voxels.")
+            if len(slices) > 1:
+                refuse_too_many(min(s.hu.size for s in slices[:2]) * len(files))
     faults = [f"{count} image(s) could not be used. {cause}" for cause, count in causes.items()]
     if not slices:
         raise InputError(" ".join(faults) or "The series has no images.")
@@ -117,7 +117,7 @@ def _volume_of(slices: list[CtSlice], step_mm: float) -> Volume:
     first = slices[0]
     depths_mm = _depths_mm(slices)
     count = round(depths_mm[-1] / step_mm) + 1
-    if count * first.hu.size > MAX_VOXELS:
+    if depths_mm[-1] > MAX_LENGTH_MM or count * first.hu.size > MAX_VOXELS:
         raise InputError(f"Its slices span {depths_mm[-1]:,.0f} mm, too far apart to be one scan.")
     # Not always along the normal: a tilted gantry shears the stack.
     advance_mm = first.normal * step_mm

@@ -1,5 +1,6 @@
 """CT and Enhanced CT objects as slices of Hounsfield units."""
 
+import math
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -11,10 +12,10 @@ from pydicom.datadict import dictionary_description
 from pydicom.pixels.utils import pixel_array
 
 from isowatch.errors import InputError
-from isowatch.formats.dicom import read_dicom, text
-from isowatch.geometry.volume import AIR_HU
+from isowatch.formats.dicom import naming_damage, read_dicom, text
+from isowatch.geometry.volume import AIR_HU, refuse_too_many
 
-MAX_VOXELS = 2**30  # 4,096 slices of 512×512
+_FURTHEST_MM = 1e5  # from the origin
 
 # What can tell one phase of a 4D scan from another, the most trustworthy first.
 PHASE_KEYWORDS = (
@@ -44,22 +45,22 @@ class CtSlice:
         return np.asarray(np.cross(self.orientation[:3], self.orientation[3:]), dtype=np.float64)
 
 
-def read_slices(path: Path, max_voxels: int = MAX_VOXELS) -> list[CtSlice]:
+def read_slices(path: Path, voxels_so_far: int = 0) -> list[CtSlice]:
     dataset = read_dicom(path)
     if "PixelData" not in dataset:
         raise InputError("It has no pixel data.")
     try:
         frame_count = int(dataset.get("NumberOfFrames") or 1)
         shape = (frame_count, int(dataset.Rows), int(dataset.Columns))
-        if shape[0] * shape[1] * shape[2] > max_voxels:
-            raise InputError(f"The scan is larger than the limit of {MAX_VOXELS:,} voxels.")
+        refuse_too_many(voxels_so_far + math.prod(shape))
         stored = pixel_array(dataset, view_only=True).reshape(shape)
     except InputError:
         raise
     except Exception as error:  # each decoder has errors of its own
         raise InputError(f"Its pixel data cannot be decoded: {error}") from error
     del dataset.PixelData
-    return [_slice_of(dataset, index, pixels) for index, pixels in enumerate(stored)]
+    with naming_damage():
+        return [_slice_of(dataset, index, pixels) for index, pixels in enumerate(stored)]
 
 
 def _slice_of(dataset: Dataset, frame_index: int, stored: NDArray[Any]) -> CtSlice:
@@ -71,12 +72,15 @@ def _slice_of(dataset: Dataset, frame_index: int, stored: NDArray[Any]) -> CtSli
     row_mm, column_mm = _numbers(frame, "PixelSpacing", 2)
     if not (0.01 < row_mm < 50 and 0.01 < column_mm < 50):
         raise InputError(f"Its Pixel Spacing, {row_mm:g} by {column_mm:g} mm, is not plausible.")
+    position_mm = _numbers(frame, "ImagePositionPatient", 3)
+    if np.abs(position_mm).max() > _FURTHEST_MM:
+        raise InputError("Its Image Position (Patient) is not plausible.")
     thickness_mm = _numbers(frame, "SliceThickness", 1)[0] if text(frame, "SliceThickness") else 0
     return CtSlice(
         source=dataset,
         frame_index=frame_index,
         hu=_to_hu(stored, frame),
-        position_mm=_numbers(frame, "ImagePositionPatient", 3),
+        position_mm=position_mm,
         orientation=orientation,
         pixel_mm=(float(column_mm), float(row_mm)),
         thickness_mm=max(float(thickness_mm), 0.0),
@@ -125,6 +129,8 @@ def _to_hu(stored: NDArray[Any], frame: Dataset) -> NDArray[np.int16]:
     if (padding := frame.get("PixelPaddingValue")) is not None:
         limit = frame.get("PixelPaddingRangeLimit")
         # Writers mix up US and SS here, so read the values as the pixels are read.
-        low, high = np.sort(np.array([padding, limit or padding]).astype(stored.dtype))
+        low, high = np.sort(
+            np.array([padding, padding if limit is None else limit]).astype(stored.dtype)
+        )
         hu[(stored >= low) & (stored <= high)] = AIR_HU
     return hu

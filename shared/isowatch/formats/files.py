@@ -3,8 +3,10 @@
 import errno
 import hashlib
 import lzma
+import os
 import re
 import shutil
+import time
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator
@@ -72,7 +74,7 @@ def _unpack(path: Path, folder: Path, keep_free_bytes: int) -> Iterator[FoundFil
         yield Skipped(str(path), f"The zip cannot be opened: {error}.")
         return
     with archive:
-        members = [member for member in archive.infolist() if not member.is_dir()]
+        members = [member for member in archive.infolist() if not member.filename.endswith("/")]
         size = sum(member.file_size for member in members)
         if len(members) > MAX_ZIP_FILES or size > MAX_ZIP_BYTES:
             limits = f"{MAX_ZIP_FILES:,} files or {MAX_ZIP_BYTES >> 30} GiB"
@@ -86,6 +88,7 @@ def _unpack(path: Path, folder: Path, keep_free_bytes: int) -> Iterator[FoundFil
             try:
                 with archive.open(member) as source, unpacked.open("wb") as target:
                     shutil.copyfileobj(source, target)
+                os.utime(unpacked, (time.mktime((*member.date_time, 0, 0, -1)),) * 2)
             except ZIP_ERRORS as error:
                 if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
                     raise

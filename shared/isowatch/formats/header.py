@@ -12,7 +12,7 @@ from pydicom import Dataset, uid
 from isowatch.errors import InputError
 from isowatch.formats.dicom import moment, naming_damage, read_dicom, text
 from isowatch.formats.registration import registered_frames
-from isowatch.formats.structures import find_body_roi
+from isowatch.formats.structures import body_frame_uid
 
 MANUFACTURER = "isowatch"
 HALCYON_PLAN = uid.UID("1.2.246.352.70.1.70")
@@ -208,8 +208,7 @@ def _frames_of(dataset: Dataset, role: Role) -> tuple[str, ...]:
     if role is Role.REGISTRATION:
         return registered_frames(dataset)
     if role is Role.STRUCTURE_SET:
-        body = find_body_roi(dataset)
-        return (text(body, "ReferencedFrameOfReferenceUID"),) if body else ()
+        return () if (body_frame := body_frame_uid(dataset)) is None else (body_frame,)
     frame_uid = text(dataset, "FrameOfReferenceUID")
     return (frame_uid,) if frame_uid else ()
 

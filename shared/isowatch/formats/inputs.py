@@ -1,8 +1,10 @@
 """All that a user's paths hold for analysis, as DICOM objects: other formats are converted."""
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
-from tempfile import NamedTemporaryFile
+from tempfile import NamedTemporaryFile, mkdtemp
 
 from pydicom import Dataset
 
@@ -46,7 +48,7 @@ def find_inputs(
             others.append(opened)
     if frames:
         yield from _projections(frames, unpacked, others, scratch, given or {}, needs_patient)
-    yield from _tables(others, scratch)
+    yield from _tables(others, unpacked, scratch)
 
 
 def _open(found: FoundFile) -> Input | str:
@@ -98,26 +100,41 @@ def _projections(
     ]
 
 
-def _tables(others: Sequence[Skipped], scratch: Path) -> Iterator[Input]:
-    # Members of a zip have names but no files of those names, so they stay skipped.
-    tables = [Path(o.path) for o in others if is_table(Path(o.path)) and Path(o.path).is_file()]
+def _tables(
+    others: Sequence[Skipped], unpacked: Sequence[FoundFile], scratch: Path
+) -> Iterator[Input]:
+    members = _under_own_names(unpacked, scratch)
+    places = {other.path: members.get(other.path, Path(other.path)) for other in others}
+    tables = {name: place for name, place in places.items() if is_table(place) and place.is_file()}
     used: set[Path] = set()
     if tables:
         from isowatch.formats.table_sets import TableSet, is_companion  # pandas is slow to import
         from isowatch.formats.treatment_table import is_treatment_table, records_of
 
-        for table in tables:
+        for name, table in tables.items():
             try:
                 if is_treatment_table(table):
                     used.add(table)
-                    yield from (_saved(r, str(table), scratch) for r in records_of(table))
+                    yield from (_saved(record, name, scratch) for record in records_of(table))
                 elif not is_companion(table):
                     table_set = TableSet.around(table, sorted(table.parent.iterdir()))
                     used.update(table_set.files)
-                    yield _saved(table_set.wrapped({}), str(table), scratch)
+                    yield _saved(table_set.wrapped({}), name, scratch)
             except InputError as error:
-                yield Skipped(str(table), str(error))
-    yield from (other for other in others if Path(other.path) not in used)
+                yield Skipped(name, str(error))
+    yield from (other for other in others if places[other.path] not in used)
+
+
+def _under_own_names(unpacked: Sequence[FoundFile], scratch: Path) -> dict[str, Path]:
+    """A zip's tables find their companions by name. No name of a folder is taken from the zip."""
+    folders: dict[Path, Path] = defaultdict(lambda: Path(mkdtemp(dir=scratch)))
+    places = {}
+    for member in unpacked:
+        name = Path(member.name)
+        if is_table(name) or name.suffix.lower() == ".toml":
+            with suppress(OSError):  # no file can have that name, so it stays skipped
+                places[member.name] = member.path.replace(folders[name.parent] / name.name)
+    return places
 
 
 def _saved(dataset: Dataset, name: str, scratch: Path) -> Input:

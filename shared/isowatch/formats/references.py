@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from pydicom import Dataset
 
 from isowatch.formats.dicom import text
+from isowatch.formats.header import ROLE_BY_CLASS, Role
 
 _UID = re.compile(r"\d+(\.\d+){2,}")
 # A plan that this one replaces. A verified or concurrent plan has a course of its own.
 _REPLACED = ("PREDECESSOR", "ADAPTED_FROM")
-_PLAN_CLASS_ENDINGS = (".481.5", ".481.8", "352.70.1.70")
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,7 @@ def references_of(dataset: Dataset) -> References:
     ] + [
         item
         for item in dataset.get("ReferencedInstanceSequence", [])
-        if text(item, "ReferencedSOPClassUID").endswith(_PLAN_CLASS_ENDINGS)
+        if ROLE_BY_CLASS.get(text(item, "ReferencedSOPClassUID")) is Role.PLAN
     ]
     plan_uids = _values(plans, "ReferencedSOPInstanceUID")
     # Varian's online match names its plan nowhere else.

@@ -13,7 +13,7 @@ from pydicom import Dataset
 from pydicom.tag import Tag
 
 from isowatch.errors import InputError
-from isowatch.formats.dicom import text
+from isowatch.formats.dicom import naming_damage, text
 
 if TYPE_CHECKING:  # these bring SciPy and SimpleITK, which the listener does without
     from isowatch.geometry.targets import Target
@@ -57,6 +57,7 @@ class _Roi:
         return [c for c in contours if len(c) and np.isfinite(c).all()]
 
 
+@naming_damage("structure set")
 def read_targets(structure_set: Dataset, numbers: Collection[int] = ()) -> list[Target]:
     """The PTVs, or failing those the ITVs, CTVs or GTVs, by type or name.
 
@@ -79,6 +80,7 @@ def read_targets(structure_set: Dataset, numbers: Collection[int] = ()) -> list[
     return [Target(roi.name, tuple(roi.contours_mm())) for roi in chosen]
 
 
+@naming_damage("structure set")
 def read_markers(structure_set: Dataset) -> list[Vector]:
     """The centre of each implanted marker. Points for the lasers and on the skin are not ones."""
     from isowatch.geometry.targets import split_pieces
@@ -94,6 +96,7 @@ def read_markers(structure_set: Dataset) -> list[Vector]:
     return [_centre_mm(p) for p in pieces if np.ptp(p, axis=0).max() <= _LARGEST_MARKER_MM]
 
 
+@naming_damage("structure set")
 def read_isocentres(structure_set: Dataset) -> list[NamedPoint]:
     """Points typed as any kind of isocentre. OBI writes a scan's own as ACQ_ISOCENTER."""
     return [
@@ -130,44 +133,32 @@ def _centre_mm(points_mm: NDArray[np.float64]) -> Vector:
     return x_mm, y_mm, z_mm
 
 
-def find_body_roi(structure_set: Dataset) -> Dataset | None:
-    """The ROI typed EXTERNAL, else one named as a body is; never one without contours."""
-    drawn = {
-        item.get("ReferencedROINumber")
-        for item in structure_set.get("ROIContourSequence", [])
-        if item.get("ContourSequence")
-    }
-    external = {
-        item.get("ReferencedROINumber")
-        for item in structure_set.get("RTROIObservationsSequence", [])
-        if text(item, "RTROIInterpretedType") == "EXTERNAL"
-    }
-    rois = [
-        r for r in structure_set.get("StructureSetROISequence", []) if r.get("ROINumber") in drawn
-    ]
-    candidates: list[Dataset] = [roi for roi in rois if roi.ROINumber in external] or [
-        roi for name in _BODY_NAMES for roi in rois if text(roi, "ROIName").lower() == name
-    ]
-    return candidates[0] if candidates else None
+def body_frame_uid(structure_set: Dataset) -> str | None:
+    """None where no body is drawn."""
+    body = _body_roi(structure_set)
+    return body.frame_uid if body else None
 
 
+@naming_damage("structure set")
 def read_body_contours(structure_set: Dataset) -> list[NDArray[np.float64]]:
     """The body's closed outlines, each as rows of (x, y, z) in mm."""
-    roi = find_body_roi(structure_set)
-    try:
-        contours = [
-            _points_mm(contour)
-            for item in structure_set.ROIContourSequence
-            if roi and item.get("ReferencedROINumber") == roi.ROINumber
-            for contour in item.ContourSequence
-            if text(contour, "ContourGeometricType").startswith("CLOSED")
-        ]
-    except (AttributeError, ValueError) as error:
-        raise InputError(f"The body contour cannot be read: {error}") from error
-    contours = [contour for contour in contours if len(contour) >= 3]
-    if not contours:
+    body = _body_roi(structure_set)
+    closed = [
+        _points_mm(contour)
+        for contour in (body.contours if body else [])
+        if text(contour, "ContourGeometricType").startswith("CLOSED")
+    ]
+    if not (contours := [contour for contour in closed if len(contour) >= 3]):
         raise InputError("The structure set has no closed body contour.")
     return contours
+
+
+def _body_roi(structure_set: Dataset) -> _Roi | None:
+    """The ROI typed EXTERNAL, else one named as a body is."""
+    rois = _drawn_rois(structure_set)
+    typed = [roi for roi in rois if roi.kind == "EXTERNAL"]
+    named = [roi for name in _BODY_NAMES for roi in rois if roi.name.lower() == name]
+    return next(iter(typed + named), None)
 
 
 def _points_mm(contour: Dataset) -> NDArray[np.float64]:

@@ -1,5 +1,9 @@
 """CT volumes from a user's path: DICOM files, folders or zips, or NIfTI."""
 
+import gzip
+import math
+import os
+import zlib
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
@@ -12,7 +16,7 @@ from isowatch.errors import InputError
 from isowatch.formats.ct_scan import read_ct_series
 from isowatch.formats.header import Role
 from isowatch.formats.inventory import DicomFile, find_objects, group_series, latest_versions
-from isowatch.geometry.volume import Volume
+from isowatch.geometry.volume import Volume, refuse_too_many
 
 _NIFTI_SUFFIXES = (".nii", ".nii.gz")
 
@@ -30,7 +34,7 @@ def find_scans(path: Path) -> list[FoundScan]:
         raise InputError(f"{path} does not exist.")
     candidates = sorted(path.rglob("*")) if path.is_dir() else [path]
     scans = [
-        FoundScan(str(file), "", partial(_read_nifti, file))
+        FoundScan(str(file), "", partial(read_nifti, file))
         for file in candidates
         if file.name.lower().endswith(_NIFTI_SUFFIXES)
     ]
@@ -44,8 +48,8 @@ def find_scans(path: Path) -> list[FoundScan]:
     return scans
 
 
-def read_volumes(path: Path) -> list[Volume]:
-    volumes = [scan.load() for scan in find_scans(path)]
+def read_volumes(path: Path | str) -> list[Volume]:
+    volumes = [scan.load() for scan in find_scans(Path(path))]
     if not volumes:
         raise InputError(f"{path} holds no CT series and no NIfTI file.")
     return volumes
@@ -56,11 +60,23 @@ def _load(series: list[DicomFile], _scratch: TemporaryDirectory[str]) -> Volume:
     return read_ct_series(file.path for file in latest_versions(series))[0].volume
 
 
-def _read_nifti(path: Path) -> Volume:
+def read_nifti(path: Path) -> Volume:
+    reader = sitk.ImageFileReader()
+    reader.SetFileName(str(path))
+    reader.SetImageIO("NiftiImageIO")
     try:
-        image = sitk.ReadImage(path)
-    except RuntimeError as error:
+        reader.ReadImageInformation()
+        if reader.GetDimension() != 3 or reader.GetNumberOfComponents() != 1:
+            raise InputError(f"{path} is not a three-dimensional image of Hounsfield units.")
+        refuse_too_many(voxels := math.prod(reader.GetSize()))
+        start, bits = (float(reader.GetMetaData(key)) for key in ("vox_offset", "bitpix"))
+        if _size(path) < start + voxels * bits / 8:  # ITK would read the rest as water
+            raise InputError(f"{path} is truncated.")
+        return Volume.from_image(reader.Execute())
+    except (RuntimeError, EOFError, gzip.BadGzipFile, zlib.error) as error:
         raise InputError(f"{path} cannot be read as NIfTI.") from error
-    if image.GetDimension() != 3 or image.GetNumberOfComponentsPerPixel() != 1:
-        raise InputError(f"{path} is not a three-dimensional image of Hounsfield units.")
-    return Volume.from_image(image)
+
+
+def _size(path: Path) -> int:
+    with (gzip.open if path.suffix.lower() == ".gz" else open)(path, "rb") as file:
+        return file.seek(0, os.SEEK_END)

@@ -15,6 +15,7 @@ if TYPE_CHECKING:  # SimpleITK and SciPy are slow to import, and most users of a
 
 AIR_HU = -1000
 MAX_VOXELS = 2**30  # 4,096 slices of 512×512
+MAX_WIDTH_MM, MAX_LENGTH_MM = 1500, 3000
 
 Vector = tuple[float, float, float]
 

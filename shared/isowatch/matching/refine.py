@@ -155,6 +155,7 @@ def polish(plan: Cubes, probes: Probes, scan: Cubes, start: Fit) -> Fit:
     method.SetSmoothingSigmasPerLevel([0])
     method.SetNumberOfThreads(1)  # the same answer on every machine
     method.SetNumberOfWorkUnits(1)
+    sitk.ProcessObject.SetGlobalWarningDisplay(False)  # they go to stderr, past the log
     try:
         method.Execute(fixed.to_image(), scan.holding(np.nan_to_num(scan.values)).to_image())
     except RuntimeError:

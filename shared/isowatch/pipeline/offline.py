@@ -6,12 +6,13 @@ from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
+from pydicom.uid import UID
 from tqdm import tqdm
 
 from isowatch.chart.clinic import Clinic
 from isowatch.chart.objects import Source
 from isowatch.formats.files import Skipped
-from isowatch.formats.header import Role
+from isowatch.formats.header import Header, Role
 from isowatch.formats.inputs import find_inputs
 from isowatch.formats.inventory import DicomFile, group_series, latest_versions
 from isowatch.keys import key_of
@@ -44,10 +45,11 @@ class Site:
 
 
 AS_SHIPPED = Site()
+_CHART_ROLES = (Role.PLAN, Role.STRUCTURE_SET, Role.RECORD, Role.REGISTRATION)
 
 
 def analyse_paths(
-    paths: Iterable[Path],
+    paths: Iterable[Path | str],
     site: Site = AS_SHIPPED,
     *,
     with_documents: bool = True,
@@ -56,7 +58,7 @@ def analyse_paths(
     """Each result, and each file that no analysis read. A path is a file, a folder or a zip."""
     with TemporaryDirectory() as scratch:
         files: list[DicomFile] = []
-        for found in find_inputs(paths, Path(scratch)):
+        for found in find_inputs(map(Path, paths), Path(scratch)):
             if isinstance(found, Skipped):
                 yield found
             else:
@@ -96,7 +98,7 @@ def analyse_paths(
 
         for file in files:
             if file.header.sop_uid not in used:
-                yield Skipped(file.name, f"No analysis reads this {file.header.role.words}.")
+                yield Skipped(file.name, _why_unused(file.header))
 
 
 def save_documents(analysed: Analysed, folder: Path) -> list[Path]:
@@ -133,6 +135,18 @@ def _chart_checks(
                     report_of(checks, results) if result.part == FRACTION else result.picture()
                 )
             yield Analysed(result.body, Finding(Status.OK, part=result.part, documents=documents))
+
+
+def _why_unused(header: Header) -> str:
+    if header.role in _CHART_ROLES:
+        return (
+            f"This {header.role.words} belongs to no fraction among these files. A fraction is"
+            " checked from its plan with a scan or a treatment record."
+        )
+    if header.role is Role.OTHER:
+        kind = UID(header.sop_class_uid).name.removesuffix(" Storage")
+        return f"No analysis reads this object ({kind})."
+    return f"No analysis reads this {header.role.words}."
 
 
 def _findings(run: Run) -> list[Finding]:

@@ -85,15 +85,21 @@ class RegionLabeller:
 
     def _decide(self, evidence: Evidence, activation: Activation) -> RegionLabel:
         calibrated = self.calibration.probabilities(evidence.features)
-        probabilities = dict(zip(REGIONS, calibrated.tolist(), strict=True))
         shares = region_shares(evidence.spans)
         region = REGIONS[int(calibrated.argmax())]
         shown = [REGIONS[index] for index in np.argsort(-shares) if shares[index] > 0]
         if evidence.agreement < MIN_AGREEMENT or region not in shown:
             reason = "The scan's slices do not agree on a region."
-            return RegionLabel(None, reason, probabilities, activation=activation)
+            # The calibration trusts the spans, and here they are what is in doubt.
+            believed = evidence.mean_probabilities / evidence.mean_probabilities.sum()
+            return RegionLabel(None, reason, _by_region(believed), activation=activation)
         shown.remove(region)
+        probabilities = _by_region(calibrated)
         return RegionLabel(region, None, probabilities, tuple(shown), evidence.spans, activation)
+
+
+def _by_region(values: NDArray[np.float64]) -> dict[Region, float]:
+    return dict(zip(REGIONS, values.tolist(), strict=True))
 
 
 def _uncertain(reason: str, activation: Activation | None = None) -> RegionLabel:

@@ -6,13 +6,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from isowatch.errors import InputError
-from isowatch.geometry.volume import AIR_HU, Vector, Volume
+from isowatch.geometry.volume import AIR_HU, MAX_LENGTH_MM, MAX_WIDTH_MM, Vector, Volume
 
 Floats = NDArray[np.float32]
 Mask = NDArray[np.bool_]
 
-MAX_WIDTH_MM = 1500
-MAX_LENGTH_MM = 3000
 FAINTEST_TISSUE_HU = -650
 # Metal is clipped before averaging, or one filling would whiten the voxels round it.
 DENSEST_HU = 2000

@@ -286,7 +286,7 @@ def test_real_plans_and_a_real_record_are_read(public_data, tmp_path):
 
     plans = {plan.label: plan for plan in record.plans.values()}
     vmat, (beam,), (scan,) = plans["ANONYMIZED"], record.beams, record.scans
-    assert (vmat.isocentres_mm, vmat.fractions, vmat.dose_per_fraction_gy) == (
+    assert (vmat.isocentres_mm, vmat.fractions(), vmat.dose_per_fraction_gy) == (
         ((0, -170, -45),),
         25,
         2,

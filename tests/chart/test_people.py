@@ -59,3 +59,12 @@ def test_a_scan_under_another_id_is_flagged_for_both_patients(chart, names_its_p
     ]
     found = {(body["patient_id"], *body["findings"]) for body in identities}
     assert found == {("P1", "patient_id"), ("P2", "patient_id")}
+
+
+def test_without_an_id_a_scan_is_not_taken_for_the_only_plans(chart):
+    chart.plan()
+    chart.scan(at())
+    for dataset in chart.objects:
+        dataset.PatientID = ""
+
+    assert checkable_fractions(chart.sources(), clinic(), None) == []

@@ -147,3 +147,14 @@ class PaperChart:
             **how,
         )
         return self.add(self.patient.sign(image))
+
+
+def summary(chart):
+    """Each fraction's number, and what `applied` and `completeness` found or else concluded."""
+    lines = []
+    for checks in chart.checked():
+        bodies = [checks.results[check] for check in ("applied", "completeness")]
+        findings = " ".join(finding for body in bodies for finding in body["findings"])
+        verdicts = " ".join(dict.fromkeys(body["verdict"] for body in bodies))
+        lines.append((checks.fraction.number, findings or verdicts))
+    return lines

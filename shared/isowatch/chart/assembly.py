@@ -1,30 +1,29 @@
 """A patient's record as courses of fractions. The order in which objects came plays no part."""
 
 from collections import Counter, defaultdict
-from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 
+from isowatch.chart.beams import beams_given
 from isowatch.chart.clinic import Clinic
 from isowatch.chart.counting import count_fractions
+from isowatch.chart.delivered import tallies
 from isowatch.chart.fraction import Course, Fraction, Session
 from isowatch.chart.lineage import Lineage
 from isowatch.chart.missing_times import fill_in_times
-from isowatch.chart.objects import Beam, PatientRecord, Scan
-from isowatch.chart.visits import VISIT_GAP, VisitReader, split_visits
+from isowatch.chart.objects import VISIT_GAP, Beam, PatientRecord, Scan, recorded_number
+from isowatch.chart.succession import implied_predecessors
+from isowatch.chart.visits import VisitReader, split_visits
 from isowatch.keys import key_of
-
-# A table of treatments gives minutes where the machine's record gives seconds.
-_SAME_BEAM_WITHIN = timedelta(seconds=60)
 
 
 def assemble(record: PatientRecord, clinic: Clinic) -> list[Course]:
     """Fractions whose plan is unknown make up a course without plans."""
-    lineage = Lineage(record.plans)
     fill_in_times(record)
-    beams = _distinct([_with_plan(beam, record, lineage) for beam in record.beams])
+    beams = beams_given(record)
     for scan in [scan for scan in record.scans if _is_only_a_reference(scan, record, beams)]:
         record.scans.remove(scan)
         record.planning_cts.append(scan)
+    lineage = Lineage(record.plans, implied_predecessors(record, beams))
     reader = VisitReader(record, lineage, clinic)
     by_root: dict[str, list[Fraction]] = defaultdict(list)
     for visit in split_visits([*record.scans, *record.attachments, *beams]):
@@ -40,52 +39,20 @@ def assemble(record: PatientRecord, clinic: Clinic) -> list[Course]:
     return courses
 
 
-def _with_plan(beam: Beam, record: PatientRecord, lineage: Lineage) -> Beam:
-    if not beam.plan_uid and beam.plan_label:
-        plan = lineage.by_label(beam.plan_label, beam.at)
-        beam = replace(beam, plan_uid=plan.uid if plan else "")
-    plan = record.plans.get(beam.plan_uid)
-    planned = plan.planned(beam) if plan and beam.treats else None
-    return replace(beam, number=planned.number, name=planned.name or beam.name) if planned else beam
-
-
-def _distinct(beams: list[Beam]) -> list[Beam]:
-    """A beam can be reported twice: in a second export, or in a record and in a table."""
-    kept: list[Beam] = []
-    for beam in sorted(
-        beams, key=lambda b: (b.at or datetime.min, b.number or 0, b.name, not b.couch)
-    ):
-        twins = [i for i in range(max(0, len(kept) - 50), len(kept)) if _is_same(kept[i], beam)]
-        if not twins:
-            kept.append(beam)
-        elif beam.couch and not kept[twins[0]].couch:
-            kept[twins[0]] = beam
-    return kept
-
-
-def _is_same(first: Beam, second: Beam) -> bool:
-    def identity(beam: Beam) -> tuple[object, ...]:
-        return beam.plan_uid or beam.plan_label, beam.number or beam.name, beam.delivery
-
-    numbers = {first.fraction_number, second.fraction_number} - {None}
-    if identity(first) != identity(second) or len(numbers) > 1:
-        return False
-    if first.at is None or second.at is None:
-        return first == second
-    if first.origin and second.origin and first.origin.file is second.origin.file:
-        return False  # one record does not tell a beam twice
-    same_mu = first.mu is None or second.mu is None or abs(first.mu - second.mu) < 0.5
-    return same_mu and abs(first.at - second.at) < _SAME_BEAM_WITHIN
-
-
 def _is_only_a_reference(scan: Scan, record: PatientRecord, beams: list[Beam]) -> bool:
     """A planning CT from an unknown scanner looks like a CBCT, until a plan is made on it."""
     plans = [plan for plan in record.plans.values() if record.reference_of(plan) is scan]
     if not plans or scan.plan_uid:
         return False
-    may_be_adapted_on = scan.couch or any(plan.predecessor_uids for plan in plans)
-    waits = (beam.at - scan.at for beam in beams if beam.at and scan.at)
-    return not (may_be_adapted_on and any(timedelta(0) <= wait <= VISIT_GAP for wait in waits))
+    treated = {
+        beam.plan_uid
+        for beam in beams
+        if beam.at and scan.at and timedelta(0) <= beam.at - scan.at <= VISIT_GAP
+    }
+    if scan.couch or any(plan.predecessor_uids for plan in plans):
+        return not treated
+    has_scheduled_plan = len(record.plans) > len(plans)
+    return not (has_scheduled_plan and any(plan.uid in treated for plan in plans))
 
 
 def _add(session: Session, fractions: list[Fraction]) -> None:
@@ -97,26 +64,24 @@ def _add(session: Session, fractions: list[Fraction]) -> None:
 
 
 def _continued_by(session: Session, treated: list[Fraction]) -> Fraction | None:
-    number = session.beams[0].fraction_number
+    number = recorded_number(session.beams)
     is_declared = session.beams[0].delivery == "CONTINUATION"
-    for fraction in reversed(treated):
-        recorded = fraction.beams[0].fraction_number
-        if number and recorded:
-            if number == recorded and (is_declared or fraction.is_cut_short):
-                return fraction
-        elif fraction is treated[-1] and (is_declared or _makes_up(session, fraction)):
+    for fraction in reversed(treated) if number else ():
+        if recorded_number(fraction.beams) == number and (is_declared or fraction.is_cut_short):
             return fraction
-    return None
+    if not treated:
+        return None
+    last = treated[-1]
+    if number and recorded_number(last.beams):  # some systems give each session a new number
+        return last if is_declared and _makes_up(session, last) else None
+    return last if is_declared or _makes_up(session, last) else None
 
 
 def _makes_up(session: Session, fraction: Fraction) -> bool:
-    """Without fraction numbers: whether this gives what was left, and not a whole fraction."""
-    rest = Fraction([session])
-    planned_mu = fraction.plan and fraction.plan.mu
-    if not planned_mu or rest.delivered_mu is None or fraction.delivered_mu is None:
-        return False
-    total_mu = fraction.delivered_mu + rest.delivered_mu
-    return fraction.is_cut_short and rest.is_cut_short and total_mu < 1.05 * planned_mu
+    """Whether this gives what was left, and not a whole fraction."""
+    together = tallies(fraction.plan, [*fraction.beams, *session.beams])
+    are_parts = fraction.is_cut_short and Fraction([session]).is_cut_short
+    return are_parts and not any(tally.is_over for tally in together)
 
 
 def _name(fractions: list[Fraction]) -> None:

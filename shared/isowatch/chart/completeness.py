@@ -67,7 +67,7 @@ def judge_completeness(
         "fraction": fraction.number,
         "planned_fractions": fraction.planned_fractions,
         "delivered_mu": fraction.delivered_mu and round(fraction.delivered_mu, 1),
-        "planned_mu": fraction.plan and fraction.plan.mu and round(fraction.plan.mu, 1),
+        "planned_mu": fraction.planned_mu and round(fraction.planned_mu, 1),
     }
     return Judgement(
         judgement.verdict,

@@ -50,14 +50,6 @@ def correction_of(setup: Setup, session: Session) -> Correction | str:
     return Correction(as_vector(move_mm), as_vector(rotation_deg(matrix)), is_certain)
 
 
-def travel_to_plan_mm(setup: Setup) -> float | None:
-    """What to add to a height above the scan's isocentre, to have it above the plan's."""
-    scan, matrix = setup.scan, setup.match.matrix
-    if matrix is None or scan.isocentre_mm is None or setup.isocentre_mm is None:
-        return None
-    return float(scan.isocentre_mm[2] - carry(invert(matrix), setup.isocentre_mm)[2])
-
-
 def _without_centring(move_mm: Matrix, couch: Couch, plan: Plan, axes: Matrix) -> Matrix:
     lateral_mm = float(axes[0] @ move_mm)
     if abs(couch.position_mm[0]) > _CENTRED_WITHIN_MM or abs(lateral_mm) < _CENTRING_MOVE_MM:

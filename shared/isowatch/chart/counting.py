@@ -1,11 +1,11 @@
 """Counting a course's fractions across its plans."""
 
-from datetime import timedelta
+from datetime import datetime, timedelta
 
 from isowatch.chart.fraction import Fraction
 from isowatch.chart.lineage import Lineage
-from isowatch.chart.objects import PatientRecord, Plan
-from isowatch.chart.visits import VISIT_GAP
+from isowatch.chart.missing_times import has_time
+from isowatch.chart.objects import VISIT_GAP, PatientRecord, Plan, recorded_number
 
 
 def count_fractions(fractions: list[Fraction], record: PatientRecord, lineage: Lineage) -> None:
@@ -18,7 +18,7 @@ def count_fractions(fractions: list[Fraction], record: PatientRecord, lineage: L
     offsets: dict[str, int] = {}  # fractions before a plan whose records count from 1 again
     for fraction in fractions:
         plan = fraction.plan
-        recorded = next(filter(None, (b.fraction_number for b in fraction.beams)), None)
+        recorded = recorded_number(fraction.beams)
         if (
             plan
             and plan not in adaptations
@@ -32,10 +32,10 @@ def count_fractions(fractions: list[Fraction], record: PatientRecord, lineage: L
         if plan and scheduled and (plan in replaced or _is_older(plan, scheduled, lineage)):
             fraction.replaced_by = scheduled
         elif plan and plan is not scheduled and fraction.beams:
-            planned = _planned_after(plan, planned, count, recorded)
+            planned = _planned_after(plan.fractions(fraction.beams), planned, count, recorded)
             replaced.add(scheduled)
             scheduled = plan
-        fraction.planned_fractions = planned or (plan.fractions if plan else None)
+        fraction.planned_fractions = planned or (plan.fractions() if plan else None)
         if fraction.beams:
             restarts = recorded is None or recorded <= count
             offset = offsets.setdefault(fraction.plan_uid, count if restarts else 0)
@@ -49,28 +49,37 @@ def _adapted_from(fraction: Fraction, record: PatientRecord, lineage: Lineage) -
     parents = lineage.ancestors(fraction.plan_uid)
     if not (plan and parents and parents[0] in record.plans and fraction.scans):
         return None
-    frames = {scan.frame_uid for scan in fraction.scans}
-    parent = record.plans[parents[0]]
-    own_frame = record.frame_of(plan) in frames and record.frame_of(plan) != record.frame_of(parent)
+    parent, image = record.plans[parents[0]], record.reference_of(plan)
+    if image in fraction.scans:
+        return parent
+    if record.frame_of(plan) != record.frame_of(parent):
+        # A replan's CT is older than the visit, though the day's scan may share its frame.
+        made_at = image.at if image else plan.at
+        if at and made_at and _is_before_the_visit(made_at, at):
+            return None
+        if any(scan.frame_uid == record.frame_of(plan) for scan in fraction.scans):
+            return parent
     # A revision that is saved while the patient waits keeps its structures, and stays in use.
     is_redrawn = plan.structure_set_uid != parent.structure_set_uid
-    made_in_visit = is_redrawn and plan.at and at and timedelta(0) < plan.at - at < VISIT_GAP
-    return (
-        parent
-        if record.reference_of(plan) in fraction.scans or own_frame or made_in_visit
-        else None
-    )
+    made_in_visit = plan.at and at and timedelta(0) < plan.at - at < VISIT_GAP
+    return parent if is_redrawn and made_in_visit else None
+
+
+def _is_before_the_visit(made_at: datetime, at: datetime) -> bool:
+    return at - made_at > VISIT_GAP if has_time(made_at) else made_at.date() < at.date()
 
 
 def _is_older(plan: Plan, scheduled: Plan, lineage: Lineage) -> bool:
     return plan.uid in lineage.ancestors(scheduled.uid)
 
 
-def _planned_after(plan: Plan, planned: int | None, given: int, recorded: int | None) -> int | None:
-    """A replan's count is the course's whole, or what is left of it."""
-    if plan.fractions is None or planned is None:
-        return plan.fractions or planned
-    if planned in (plan.fractions, given + plan.fractions):
+def _planned_after(
+    own: int | None, planned: int | None, given: int, recorded: int | None
+) -> int | None:
+    """A replan's own count is the course's whole, or what is left of it."""
+    if own is None or planned is None:
+        return own or planned
+    if planned in (own, given + own):
         return planned
-    counts_on = recorded is not None and recorded > given and plan.fractions > given
-    return plan.fractions if counts_on else given + plan.fractions
+    counts_on = recorded is not None and recorded > given and own > given
+    return own if counts_on else given + own

@@ -3,11 +3,10 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-from isowatch.chart.objects import Beam, Plan
+from isowatch.chart.objects import Beam, Plan, total_mu
 
 FULL_SHARE, OVER_SHARE = 0.98, 1.05  # of the planned MU; a machine stops a little off
 _ROUNDING_MU = 1.0
-_INTERRUPTED = ("OPERATOR", "MACHINE")
 
 
 @dataclass(frozen=True)
@@ -26,7 +25,7 @@ class Tally:
     def is_short(self) -> bool:
         if self.planned_mu and self.mu is not None:
             return self.mu < FULL_SHARE * self.planned_mu - _ROUNDING_MU
-        return not self.beams or self.beams[-1].termination in _INTERRUPTED
+        return not self.beams or self.beams[-1].is_interrupted
 
     @property
     def is_over(self) -> bool:
@@ -35,7 +34,7 @@ class Tally:
         whole = [
             beam.number or beam.name
             for beam in self.beams
-            if (beam.delivery, beam.termination) == ("TREATMENT", "NORMAL")
+            if beam.is_named and (beam.delivery, beam.termination) == ("TREATMENT", "NORMAL")
         ]
         return len(whole) > len(set(whole))
 
@@ -47,18 +46,13 @@ class Tally:
         return f"{self.words} {'interrupted' if self.is_short else 'given twice'}"
 
 
-def total_mu(beams: Sequence[Beam]) -> float | None:
-    known = [beam.mu for beam in beams if beam.mu is not None]
-    return sum(known) if known and len(known) == len(beams) else None
-
-
 def tallies(plan: Plan | None, beams: Sequence[Beam]) -> Iterator[Tally]:
     if not beams:
         return
     if plan is None or not all(map(plan.planned, beams)):
-        yield Tally("the plan", beams, plan.mu if plan else None)
+        yield Tally("the plan", beams, plan.mu(beams) if plan else None)
         return
-    for planned in plan.beams:
+    for planned in plan.due(beams):
         own = [beam for beam in beams if plan.planned(beam) is planned]
         if own or planned.mu != 0:
             yield Tally(f"beam {planned.name or planned.number}", own, planned.mu)

@@ -8,8 +8,8 @@ from enum import StrEnum
 import numpy as np
 from numpy.typing import NDArray
 
-from isowatch.chart.delivered import tallies, total_mu
-from isowatch.chart.objects import Attachment, Beam, Origin, Plan, Registration, Scan
+from isowatch.chart.delivered import tallies
+from isowatch.chart.objects import Attachment, Beam, Origin, Plan, Registration, Scan, total_mu
 from isowatch.formats.header import Role
 from isowatch.geometry.volume import Vector
 
@@ -48,7 +48,9 @@ class Session:
 
     plan: Plan | None
     plan_uid: str
-    is_plan_assumed: bool = False  # its record names none, so it is the one that was imaged
+    is_plan_assumed: bool = (
+        False  # its record names none that is known, so it is the one that was imaged
+    )
     beams: list[Beam] = field(default_factory=list)  # those that treat
     setups: list[Setup] = field(default_factory=list)
     abandoned: list[Setup] = field(default_factory=list)  # matched, then scanned and matched again
@@ -137,6 +139,10 @@ class Fraction:
     @property
     def delivered_mu(self) -> float | None:
         return total_mu(self.beams)
+
+    @property
+    def planned_mu(self) -> float | None:
+        return self.plan.mu(self.beams) if self.plan else None
 
     @property
     def is_cut_short(self) -> bool:

@@ -10,9 +10,12 @@ _REVISION = re.compile(r"(.+):(\d+)")  # ARIA calls the revisions of "Lung" "Lun
 
 
 class Lineage:
-    def __init__(self, plans: Mapping[str, Plan]) -> None:
+    def __init__(self, plans: Mapping[str, Plan], implied: Mapping[str, str]) -> None:
+        """`implied` holds the predecessors that no plan names, by their successors' UIDs."""
         self._plans = plans
-        self._parents = {uid: self._parent_of(plan) for uid, plan in plans.items()}
+        self._parents = {
+            uid: self._parent_of(plan) or implied.get(uid) for uid, plan in plans.items()
+        }
 
     def ancestors(self, plan_uid: str) -> list[str]:
         """The nearest first. The last may be a plan that has not come."""
@@ -25,11 +28,6 @@ class Lineage:
         line = [plan_uid, *self.ancestors(plan_uid)]
         # Plans that name each other in a ring have no first one.
         return min(line) if self._parents.get(line[-1]) else line[-1]
-
-    def by_label(self, label: str, at: datetime | None) -> Plan | None:
-        """A label can be used again, so the plan is the newest that had been made by then."""
-        named = [p for p in self._plans.values() if p.label.casefold() == label.casefold()]
-        return newest_plan([plan for plan in named if plan.is_clinical] or named, at)
 
     def _parent_of(self, plan: Plan) -> str | None:
         if not plan.is_clinical:

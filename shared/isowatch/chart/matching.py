@@ -6,12 +6,12 @@ from datetime import datetime, timedelta
 import numpy as np
 
 from isowatch.chart.fraction import Match
-from isowatch.chart.objects import PatientRecord, Plan, Registration, Scan
+from isowatch.chart.objects import VISIT_GAP, PatientRecord, Plan, Registration, Scan
 
 # Without a beam to go by, a match that was made later than this after its scan is a review.
 ONLINE_WITHIN = timedelta(minutes=60)
 _CLOCKS_DIFFER_BY = timedelta(minutes=5)
-_OFFLINE = re.compile(r"off[ _-]?line|review", re.I)
+_OFFLINE = re.compile(r"off[ _-]?line|^(?!.*on[ _-]?line).*review", re.I)
 _ONLINE = re.compile(r"on[ _-]?line", re.I)
 _NO_REGISTRATION = "The scan has no registration."
 
@@ -21,8 +21,7 @@ class Matches:
         self._record = record
         self._plan_frames = {record.frame_of(plan) for plan in record.plans.values()}
         self._image_uids = {
-            scan: {file.header.sop_uid for source in scan.sources for file in source.files}
-            for scan in record.scans
+            scan: {file.header.sop_uid for file in scan.files} for scan in record.scans
         }
         self.of_scan: dict[Scan, list[Registration]] = {scan: [] for scan in record.scans}
         self.loose: list[Registration] = []
@@ -35,16 +34,22 @@ class Matches:
         frame_uid = self._record.frame_of(plan) if plan else ""
         online = _online(self.of_scan[scan], scan, beam_at)
         fitting = [r for r in online if frame_uid in r.frame_uids and not r.fault]
+        is_in_its_frame = bool(frame_uid) and scan.frame_uid == frame_uid
+        if is_in_its_frame:  # its match to any other image says nothing of this plan
+            fitting = [r for r in fitting if len(r.frame_uids) == 1]
         if plan:  # one scan can be matched once for each of its plans
             fitting = [r for r in fitting if r.plan_uid == plan.uid] or fitting
         if fitting:
             return self._through(fitting, scan, frame_uid)
         if unreadable := [registration for registration in online if registration.fault]:
             return Match(None, unreadable[-1], unreadable[-1].fault)
-        if frame_uid and scan.frame_uid == frame_uid:
+        if is_in_its_frame:
             return Match(np.eye(4))
         if online:
             return Match(None, online[-1], "The scan was matched to another image than the plan's.")
+        for late in self.of_scan[scan]:
+            if late.fault and not _OFFLINE.search(late.label):  # its time may be its export's
+                return Match(None, late, late.fault)
         if self.of_scan[scan]:
             return Match(
                 doubt="The scan's only registration was made offline, after the treatment."
@@ -94,10 +99,8 @@ class Matches:
             and -_CLOCKS_DIFFER_BY <= registration.at - scan.at <= ONLINE_WITHIN
         )
         if registration.fault and not registration.frames:
-            return is_timely or (
-                scan.frame_uid in registration.frame_uids
-                and scan.frame_uid not in self._plan_frames
-            )
+            is_of_its_frame = scan.frame_uid in set(registration.frame_uids) - self._plan_frames
+            return is_timely or is_of_its_frame or not (registration.at or registration.frame_uids)
         if scan.frame_uid not in registration.frame_uids:
             return False
         # The planning CT's registration to an MR names the planning frame as well.
@@ -117,11 +120,20 @@ def _online(
     possible = [r for r in registrations if not _OFFLINE.search(r.label)]
     if beam_at and (before := [r for r in possible if r.at and r.at <= beam_at]):
         return before
+    # A table of treatments leaves out the seconds.
+    if in_its_minute := [r for r in possible if r.at and _minute_of(r.at) == beam_at]:
+        return in_its_minute[:1]
     # The machine can save its match when the visit is closed, but then it calls it online.
-    if declared := [r for r in possible if _ONLINE.search(r.label)]:
+    since = beam_at or scan.at
+    in_visit = [r for r in possible if not (since and r.at) or r.at - since <= VISIT_GAP]
+    if declared := [r for r in in_visit if _ONLINE.search(r.label)]:
         return declared[:1] if beam_at and declared[0].at else declared
     if undated := [r for r in possible if r.at is None]:
         return undated
     if beam_at:
         return []
     return [r for r in possible if not (scan.at and r.at) or r.at - scan.at <= ONLINE_WITHIN][:1]
+
+
+def _minute_of(at: datetime) -> datetime:
+    return at.replace(second=0, microsecond=0)

@@ -3,8 +3,9 @@
 from dataclasses import replace
 from datetime import datetime, time, timedelta
 
-from isowatch.chart.matching import Matches
-from isowatch.chart.objects import PatientRecord
+from isowatch.chart.matching import ONLINE_WITHIN, Matches
+from isowatch.chart.objects import Beam, PatientRecord
+from isowatch.chart.visits import split_visits
 
 _SECOND = timedelta(seconds=1)
 
@@ -12,27 +13,41 @@ _SECOND = timedelta(seconds=1)
 def fill_in_times(record: PatientRecord) -> None:
     """Or else a scan and its beams would be two visits, and the treatment would look unimaged."""
     matches = Matches(record)
-    beam_times = [beam.at for beam in record.beams if beam.at and _has_time(beam.at)]
+    beam_times = [beam.at for beam in record.beams if beam.at and has_time(beam.at)]
     for index, scan in enumerate(record.scans):
-        if not _has_time(scan.at):
-            matched = [r.at for r in matches.of_scan[scan] if r.at and _has_time(r.at)]
+        if not has_time(scan.at):
+            matched = [r.at for r in matches.of_scan[scan] if r.at and has_time(r.at)]
             if after := _on_day_of(scan.at, matched) or (
                 scan.at and _on_day_of(scan.at, beam_times)
             ):
                 record.scans[index] = replace(scan, at=min(after) - _SECOND)
-    imaged = [scan.at for scan in record.scans] + [image.at for image in record.attachments]
-    for index, beam in enumerate(record.beams):
-        times = [at for at in imaged if at and _has_time(at)]
-        if beam.at and not _has_time(beam.at) and (before := _on_day_of(beam.at, times)):
-            matched = [r.at for r in record.registrations if r.at and r.at >= max(before)]
-            # Its first match, since a later one may have been made offline.
-            record.beams[index] = replace(
-                beam, at=min(_on_day_of(beam.at, matched) or [max(before)]) + _SECOND
-            )
+    images = [image for image in (*record.scans, *record.attachments) if has_time(image.at)]
+    imaged = [visit[-1].at for visit in split_visits(images) if visit[-1].at]
+    record.beams = [
+        beam if has_time(beam.at) else _after_its_images(beam, imaged, record)
+        for beam in record.beams
+    ]
 
 
-def _has_time(at: datetime | None) -> bool:
+def has_time(at: datetime | None) -> bool:
     return at is not None and at.time() != time()
+
+
+def _after_its_images(beam: Beam, imaged: list[datetime], record: PatientRecord) -> Beam:
+    """`imaged` holds the time of each visit's last image."""
+    if beam.at is None:
+        return beam
+    was_at_midnight = any(timedelta(0) < beam.at - at <= ONLINE_WITHIN for at in imaged)
+    visits = _on_day_of(beam.at, imaged)
+    if was_at_midnight or not visits:
+        return beam
+    alike = [b for b in record.beams if (b.at, b.plan_key) == (beam.at, beam.plan_key)]
+    numbers = sorted({other.fraction_number or 0 for other in alike})
+    is_one_each = len(numbers) == len(visits)
+    image_at = visits[numbers.index(beam.fraction_number or 0) if is_one_each else -1]
+    matched = [r.at for r in record.registrations if r.at and r.at >= image_at]
+    # Its first match, since a later one may have been made offline.
+    return replace(beam, at=min(_on_day_of(beam.at, matched) or [image_at]) + _SECOND)
 
 
 def _on_day_of(at: datetime | None, times: list[datetime]) -> list[datetime]:

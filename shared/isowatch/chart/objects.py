@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from datetime import date, datetime
+from datetime import date, datetime, timedelta
 from typing import Any
 
 import numpy as np
@@ -12,6 +12,10 @@ from isowatch.formats.header import Header
 from isowatch.formats.inventory import DicomFile
 from isowatch.geometry.couch import Couch
 from isowatch.geometry.volume import Vector
+
+# An adaptive session can pause for over an hour; two fractions lie six hours apart.
+VISIT_GAP = timedelta(hours=2)
+TREATING = ("TREATMENT", "CONTINUATION")  # of the delivery types
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +56,7 @@ class PlannedBeam:
     name: str
     machine: str
     isocentre_mm: Vector | None
+    group: int  # the place of its fraction group
     mu: float | None
     couch_rotation_deg: float
     couch_lateral_mm: float | None
@@ -62,6 +67,7 @@ class Plan:
     origin: Origin
     uid: str
     label: str
+    name: str
     site_text: str  # all that it declares of its site and side
     is_clinical: bool
     at: datetime | None
@@ -69,24 +75,34 @@ class Plan:
     structure_set_uid: str
     target_rois: tuple[int, ...]  # the numbers of those that it prescribes to
     predecessor_uids: tuple[str, ...]
-    fractions: int | None
+    prior_uids: tuple[str, ...]  # of plans that it says were given before it
+    group_fractions: tuple[int, ...]  # of each fraction group; 0 where unknown
     dose_per_fraction_gy: float | None
     patient_position: str
     setup_move_mm: Vector | None  # of the couch, from the skin marks to the isocentre
     beams: tuple[PlannedBeam, ...]  # those that treat
+    setup_beams: tuple[PlannedBeam, ...]
     isocentres_mm: tuple[Vector, ...]
 
-    @property
-    def mu(self) -> float | None:
-        known = [beam.mu for beam in self.beams if beam.mu is not None]
-        return sum(known) if known and len(known) == len(self.beams) else None
-
     def planned(self, beam: "Beam") -> PlannedBeam | None:
-        """By number, or else by name; never by its place in the list."""
-        if beam.number is not None:
-            return next((b for b in self.beams if b.number == beam.number), None)
-        named = [b for b in self.beams if b.name and b.name.casefold() == beam.name.casefold()]
-        return named[0] if len(named) == 1 else None
+        return beam.among(self.beams)
+
+    def due(self, given: Sequence["Beam"]) -> list[PlannedBeam]:
+        """The beams of the fraction groups that these belong to."""
+        groups = self._groups_of(given)
+        return [beam for beam in self.beams if beam.group in groups]
+
+    def mu(self, given: Sequence["Beam"]) -> float | None:
+        return total_mu(self.due(given))
+
+    def fractions(self, given: Sequence["Beam"] = ()) -> int | None:
+        """Fraction groups follow each other, except those that are given together."""
+        groups = self._groups_of(given)
+        together = [count for group, count in enumerate(self.group_fractions) if group in groups]
+        return sum(self.group_fractions) - sum(together) + max(together, default=0) or None
+
+    def _groups_of(self, given: Sequence["Beam"]) -> set[int]:
+        return {planned.group for planned in map(self.planned, given) if planned} or {0}
 
     def couch_rotation_of(self, beam: "Beam") -> float | None:
         planned = self.planned(beam)
@@ -122,9 +138,14 @@ class Scan:
     patient_position: str
     protocol_text: str
     event_uid: str
+    phase: str  # what marks it as one series of a 4D scan
     couch: Couch | None
     isocentre_mm: Vector | None
     laser_isocentre_mm: Vector | None = None  # where the patient was first set up
+
+    @property
+    def files(self) -> list[DicomFile]:
+        return [file for source in self.sources for file in source.files]
 
     @property
     def series_uid(self) -> str:
@@ -170,11 +191,40 @@ class Beam:
 
     @property
     def treats(self) -> bool:
-        return self.delivery in ("TREATMENT", "CONTINUATION")
+        return self.delivery in TREATING
+
+    @property
+    def plan_key(self) -> str:
+        return self.plan_uid or self.plan_label.casefold()
+
+    @property
+    def is_interrupted(self) -> bool:
+        return self.termination in ("OPERATOR", "MACHINE")
+
+    @property
+    def is_named(self) -> bool:
+        return self.number is not None or bool(self.name)
 
     @property
     def words(self) -> str:
         return f"beam {self.name or self.number or 'without a name'}"
+
+    def among(self, planned: Sequence[PlannedBeam]) -> PlannedBeam | None:
+        """By number, or else by name; never by its place in the list."""
+        if self.number is not None:
+            return next((b for b in planned if b.number == self.number), None)
+        named = [b for b in planned if b.name and b.name.casefold() == self.name.casefold()]
+        return named[0] if len(named) == 1 else None
+
+
+def total_mu(beams: Sequence[Beam | PlannedBeam]) -> float | None:
+    known = [beam.mu for beam in beams if beam.mu is not None]
+    return sum(known) if known and len(known) == len(beams) else None
+
+
+def recorded_number(beams: Sequence[Beam]) -> int | None:
+    """Of their fraction."""
+    return next(filter(None, (beam.fraction_number for beam in beams)), None)
 
 
 @dataclass(frozen=True, eq=False)

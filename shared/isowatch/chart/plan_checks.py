@@ -17,7 +17,9 @@ def judge_plans(fraction: Fraction, record: PatientRecord) -> Iterator[Judgement
         )
     for session in fraction.sessions:
         if session.is_plan_assumed:
-            yield not_checked("The record names no plan, so it is taken to be the one imaged.")
+            label = session.beams[0].plan_label
+            lack = f"No plan called {label} has come" if label else "The record names no plan"
+            yield not_checked(f"{lack}, so it is taken to be the one imaged.")
         for setup in session.setups if session.beams else ():
             imaged = _other_plan_imaged(setup, session, fraction, record)
             if imaged is not None:

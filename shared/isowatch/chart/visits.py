@@ -9,17 +9,17 @@ import numpy as np
 
 from isowatch.chart.clinic import Clinic
 from isowatch.chart.fraction import Purpose, Session, Setup
-from isowatch.chart.lineage import Lineage, newest_plan
+from isowatch.chart.imaged_plans import ImagedPlans
+from isowatch.chart.lineage import Lineage
 from isowatch.chart.matching import Matches
-from isowatch.chart.objects import Attachment, Beam, PatientRecord, Plan, Scan
+from isowatch.chart.objects import VISIT_GAP, Attachment, Beam, PatientRecord, Plan, Scan
 from isowatch.geometry.rigid import Matrix, carry
 from isowatch.geometry.volume import Vector
 
 Event = Scan | Beam | Attachment
 Kind = TypeVar("Kind", Scan, Beam, Attachment)
 
-# An adaptive session can pause for over an hour; two fractions lie six hours apart.
-VISIT_GAP = timedelta(hours=2)
+_OFF_THE_COUCH = timedelta(minutes=30)  # between two fractions of one plan
 
 
 def split_visits(events: Sequence[Event]) -> list[list[Event]]:
@@ -43,8 +43,9 @@ def split_visits(events: Sequence[Event]) -> list[list[Event]]:
 
 class VisitReader:
     def __init__(self, record: PatientRecord, lineage: Lineage, clinic: Clinic) -> None:
-        self._record, self._lineage, self._clinic = record, lineage, clinic
+        self._record, self._clinic = record, clinic
         self._matches = Matches(record)
+        self._imaged = ImagedPlans(record, lineage, self._matches)
 
     def sessions(self, visit: list[Event]) -> list[Session]:
         scans, beams = _only(Scan, visit), _only(Beam, visit)
@@ -54,11 +55,7 @@ class VisitReader:
         if len(by_number.keys() - {None}) > 1:  # prompt-gamma deliveries that were sent together
             return [session for part in by_number.values() for session in self.sessions(part)]
         sessions = self._treated([beam for beam in beams if beam.treats])
-        imaged = set(filter(None, map(self._plan_imaged, scans))) if sessions else set()
-        for session in sessions:
-            if not (session.plan_uid or session.beams[0].plan_label) and len(imaged) == 1:
-                (session.plan_uid,), session.is_plan_assumed = imaged, True
-                session.plan = self._record.plans.get(session.plan_uid)
+        self._assume_plans(sessions, scans)
         plans = tuple(session.plan for session in sessions if session.plan)
         for session in sessions:
             session.visit_plans = plans
@@ -76,6 +73,7 @@ class VisitReader:
             elif isinstance(event, Scan) and event not in placed:
                 session.scans[event] = Purpose.SETUP
         for session in sessions:
+            self._share_planar_images(session, sessions)
             self._tell_purposes(session)
             session.loose_registrations = [
                 registration
@@ -89,23 +87,25 @@ class VisitReader:
         return Session(self._record.plans.get(plan_uid), plan_uid)
 
     def _treated(self, beams: list[Beam]) -> list[Session]:
-        latest: dict[tuple[str, str, int | None], Session] = {}
-        sessions = []
+        sessions: list[Session] = []
         for beam in beams:
-            plan = (
-                beam.plan_uid,
-                "" if beam.plan_uid else beam.plan_label.casefold(),
-                beam.fraction_number,
-            )
-            if plan not in latest or _starts_again(latest[plan].beams, beam):
-                latest[plan] = self._new_session(beam.plan_uid)
-                sessions.append(latest[plan])
-            latest[plan].beams.append(beam)
+            own = next((s for s in reversed(sessions) if _is_of(s, beam)), None)
+            if own is None or _starts_again(own.beams, beam):
+                sessions.append(own := self._new_session(beam.plan_uid))
+            own.beams.append(beam)
         return sessions
+
+    def _assume_plans(self, sessions: list[Session], scans: list[Scan]) -> None:
+        """The plan imaged, where a record names none or the visit's only label fits none."""
+        imaged = set(filter(None, self._imaged.of_visit(scans).values())) if sessions else set()
+        for session in sessions if len(imaged) == 1 else ():
+            if not session.plan_uid and (len(sessions) == 1 or not session.beams[0].plan_label):
+                (session.plan_uid,), session.is_plan_assumed = imaged, True
+                session.plan = self._record.plans.get(session.plan_uid)
 
     def _untreated(self, visit: list[Event]) -> list[Session]:
         """No record has come, so each plan that was imaged may have been treated."""
-        scans = {scan: self._plan_imaged(scan) for scan in _only(Scan, visit)}
+        scans = self._imaged.of_visit(_only(Scan, visit))
         named = list(filter(None, scans.values() if scans else (e.plan_uid for e in visit)))
         sessions = [self._new_session(plan_uid) for plan_uid in dict.fromkeys(named or [""])]
         for session in sessions:
@@ -119,19 +119,23 @@ class VisitReader:
         self, session: Session, beam: Beam, scans: list[Scan], sessions: list[Session]
     ) -> None:
         """Find the scan that this beam was positioned by."""
+        left_at = _end_of_the_last_fraction(session, sessions)
         before = [
             scan
             for scan in scans
-            if not (scan.at and beam.at) or scan.at <= beam.at
+            if not (scan.at and beam.at) or left_at <= scan.at <= beam.at
             if not self._clinic.are_different_machines(scan.machine, beam.machine)
         ]
         others = {other.plan_uid for other in sessions} - {session.plan_uid}
-        own = [scan for scan in before if self._plan_named(scan) not in others]
+        own = [scan for scan in before if self._imaged.named_by(scan) not in others]
         # One scan serves two plans if they were made on the same image.
         shared = [
             scan
             for scan in before
             if self._matches.online(scan, session.plan, beam.at).matrix is not None
+            or self._share_an_image(
+                session.plan, self._record.plans.get(self._imaged.named_by(scan))
+            )
         ]
         if not (own or shared):
             return
@@ -142,6 +146,21 @@ class VisitReader:
             if setup.verification:
                 session.scans[setup.verification] = Purpose.VERIFICATION
         session.setups[-1].beams.append(beam)
+
+    def _share_an_image(self, first: Plan | None, second: Plan | None) -> bool:
+        if not (first and second and first is not second):
+            return False
+        return self._record.frame_of(first) == self._record.frame_of(second) != ""
+
+    def _share_planar_images(self, session: Session, sessions: list[Session]) -> None:
+        """One kV pair sets up all the plans of one CT, as one scan does."""
+        first_at = session.beams[0].at if session.beams else None
+        if session.setups or first_at is None:
+            return
+        for other in sessions:
+            if self._share_an_image(session.plan, other.plan):
+                before = [i for i in other.planar_images if i.at and i.at <= first_at]
+                session.attachments += [i for i in before if i not in session.attachments]
 
     def _setup(self, scans: list[Scan], plan: Plan | None, beam: Beam | None) -> Setup:
         """By the last of the scans that was matched, or else the last."""
@@ -156,42 +175,6 @@ class VisitReader:
         isocentre_mm = beam and plan and plan.isocentre_of(beam)
         isocentre_mm = isocentre_mm or _nearest_isocentre(plan, scan, matches[scan].matrix)
         return Setup(scan, matches[scan], isocentre_mm, verification=verification)
-
-    def _plan_named(self, scan: Scan) -> str:
-        matched = [
-            r.plan_uid for r in self._matches.of_scan[scan] if r.plan_uid in self._record.plans
-        ]
-        return scan.plan_uid or next(iter(matched), "")
-
-    def _plan_imaged(self, scan: Scan) -> str:
-        if named := self._plan_named(scan):
-            return named
-        record = self._record
-        frames = {uid for r in self._matches.of_scan[scan] if not r.fault for uid in r.frame_uids}
-        plans = [
-            plan
-            for plan in record.plans.values()
-            if record.frame_of(plan) in {scan.frame_uid, *frames}
-        ]
-        if not frames and not plans:
-            plans = list(record.plans.values())
-        plans = [plan for plan in plans if plan.is_clinical] or plans
-        if len({self._lineage.root(plan.uid) for plan in plans}) > 1:
-            plans = self._at_the_scan(plans, scan)
-        plan = newest_plan(plans, scan.at) or (plans[0] if _are_alike(plans) else None)
-        return plan.uid if plan else ""
-
-    def _at_the_scan(self, plans: list[Plan], scan: Scan) -> list[Plan]:
-        """Of several courses' plans, those with the isocentre nearest to the scan's."""
-        distances_mm = {}
-        for plan in plans:
-            matrix = self._matches.online(scan, plan, None).matrix
-            if matrix is not None and scan.isocentre_mm and plan.isocentres_mm:
-                imaged_mm = carry(matrix, scan.isocentre_mm)
-                distances_mm[plan] = np.linalg.norm(plan.isocentres_mm - imaged_mm, axis=1).min()
-        nearest_mm = min(distances_mm.values(), default=0.0)
-        nearest = [plan for plan, mm in distances_mm.items() if mm < nearest_mm + 1]
-        return nearest or (plans if _are_alike(plans) else [])
 
     def _session_of(self, event: Event, sessions: list[Session]) -> Session:
         """That of the plan which it names; of those, the next to be treated, or else the last."""
@@ -227,17 +210,28 @@ def _only(kind: type[Kind], visit: list[Event]) -> list[Kind]:
     return [event for event in visit if isinstance(event, kind)]
 
 
+def _is_of(session: Session, beam: Beam) -> bool:
+    numbers = {given.fraction_number for given in (*session.beams, beam)} - {None}
+    return session.beams[0].plan_key == beam.plan_key and len(numbers) <= 1
+
+
+def _end_of_the_last_fraction(session: Session, sessions: list[Session]) -> datetime:
+    """Of the same plan in this visit, if the patient has had time to leave the couch since."""
+    first = session.beams[0]
+    ends = [s.beams[-1].at for s in sessions if s.beams[0].plan_key == first.plan_key]
+    left = [at for at in ends if at and first.at and first.at - at > _OFF_THE_COUCH]
+    return max(left, default=datetime.min)
+
+
 def _starts_again(given: list[Beam], beam: Beam) -> bool:
     """Without fraction numbers: the day's own fraction, after the rest of an interrupted one."""
-    is_rest = given[0].delivery == "CONTINUATION" and beam.fraction_number is None
+    is_rest = given[0].delivery == "CONTINUATION" and None in (
+        given[0].fraction_number,
+        beam.fraction_number,
+    )
     return (
         is_rest and beam.delivery == "TREATMENT" and (beam.number or 0) <= (given[-1].number or 0)
     )
-
-
-def _are_alike(plans: list[Plan]) -> bool:
-    """Whether any of them would be checked in the same way."""
-    return len({(plan.structure_set_uid, plan.isocentres_mm) for plan in plans}) == 1
 
 
 def _nearest_isocentre(plan: Plan | None, scan: Scan, matrix: Matrix | None) -> Vector | None:

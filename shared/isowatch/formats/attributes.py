@@ -1,34 +1,20 @@
 """Numbers, times and people in a data set. What is absent or malformed is None, never zero."""
 
-import math
 from contextlib import suppress
-from datetime import datetime
+from datetime import datetime, time
 from zoneinfo import ZoneInfo
 
 from pydicom import Dataset
-from pydicom.valuerep import DT
 
 from isowatch.chart.objects import Person
-from isowatch.formats.dicom import text
+from isowatch.formats.dicom import moment, numbers, text
 from isowatch.geometry.couch import Couch, signed_deg
 from isowatch.geometry.volume import Vector
 
-_FIRST_YEAR = 1880  # anonymisers write year 1, or 1800
 COUCH_KEYWORDS = tuple(
     f"TableTop{axis}Position" for axis in ("Lateral", "Longitudinal", "Vertical")
 )
 ANGLE_KEYWORDS = ("TableTopPitchAngle", "TableTopRollAngle", "PatientSupportAngle")
-
-
-def numbers(dataset: Dataset, keyword: str) -> list[float]:
-    with suppress(ValueError):
-        values = [
-            float(part)
-            for part in text(dataset, keyword).strip("[]").replace(",", "\\").split("\\")
-        ]
-        if all(map(math.isfinite, values)):
-            return values
-    return []
 
 
 def number(dataset: Dataset, keyword: str) -> float | None:
@@ -69,14 +55,11 @@ def couch_in(dataset: Dataset, keywords: tuple[str, ...] = COUCH_KEYWORDS) -> Co
     return position_mm and Couch(position_mm, (pitch, roll, rotation))
 
 
-def moment(dataset: Dataset, stage: str) -> datetime | None:
-    """From `<stage>Date` and `<stage>Time`, on the machine's own clock."""
-    day, time = text(dataset, f"{stage}Date"), text(dataset, f"{stage}Time")
-    with suppress(ValueError):
-        found = DT(day + time.replace(":", "")) if day else None
-        if found and found.year >= _FIRST_YEAR:
-            return datetime.combine(found.date(), found.time())
-    return None
+def first_moment(*moments: datetime | None) -> datetime | None:
+    """The first that is known. If it has no time of day, a later one of the same day that has."""
+    dated = [at for at in moments if at and at.year >= 1900]
+    timed = (at for at in dated if at.date() == dated[0].date() and at.time() != time())
+    return next(timed, dated[0] if dated else None)
 
 
 def on_clinic_clock(at: datetime | None, dataset: Dataset, zone: ZoneInfo) -> datetime | None:

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from datetime import datetime, timedelta
+from datetime import timedelta
 from functools import lru_cache
-from itertools import chain, pairwise
+from itertools import pairwise
 from zoneinfo import ZoneInfo
 
 from pydicom import Dataset, uid
 
+from isowatch.chart.acquisitions import acquisitions
 from isowatch.chart.clinic import Clinic
 from isowatch.chart.objects import (
     Attachment,
@@ -26,7 +27,7 @@ from isowatch.chart.objects import (
 )
 from isowatch.errors import InputError
 from isowatch.formats import attributes as read
-from isowatch.formats.dicom import read_dicom, text
+from isowatch.formats.dicom import moment, read_dicom, text
 from isowatch.formats.header import Role
 from isowatch.formats.inventory import DicomFile
 from isowatch.formats.plan import read_plan
@@ -46,10 +47,9 @@ _READ_OBJECT_BY_OBJECT = (
     Role.RECORD,
     Role.RAW_DATA,
 )
-_SAME_ACQUISITION = timedelta(seconds=20)
 _SAME_SITTING = timedelta(minutes=2)
-_RECONSTRUCTION_TIME = timedelta(minutes=10)
-_PHASE_WORDS = re.compile(r"\d\s*%|phase\W*\d|\b4d|average|\bave?g?\b|\bmip\b", re.I)
+# A DRR is computed, and a dose image is made by the treatment beam: neither sets anyone up.
+_NO_SETUP_IMAGE = re.compile("DRR|DOSE|FLUENCE")
 
 
 def read_patient_record(sources: Iterable[Source], clinic: Clinic) -> PatientRecord:
@@ -64,7 +64,7 @@ def read_patient_record(sources: Iterable[Source], clinic: Clinic) -> PatientRec
                 assert value.origin is not None
                 _enter(record, replace(value, origin=replace(value.origin, source=source)), clinic)
     record.registrations = [_with_frames(item, record) for item in record.registrations]
-    record.scans = [_with_isocentres(scan, record) for scan in _acquisitions(record.scans)]
+    record.scans = acquisitions(record)
     return record
 
 
@@ -141,8 +141,8 @@ def _registration(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Iterator[
         except InputError as error:
             fault = str(error)
     # Saving and exporting come after the match, and either can set any of these.
-    times = [read.moment(dataset, stage) for stage in ("Content", "Series", "InstanceCreation")]
-    at = times[0] or times[1] or times[2]
+    stages = "Content", "Series", "InstanceCreation"
+    at = read.first_moment(*(moment(dataset, stage) for stage in stages))
     references = references_of(dataset)
     yield Registration(
         origin,
@@ -160,7 +160,7 @@ def _registration(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Iterator[
 
 def _attachment(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Iterator[Attachment]:
     header = origin.file.header
-    if "DRR" in text(dataset, "ImageType"):  # computed from the planning CT, so no one was imaged
+    if _NO_SETUP_IMAGE.search(text(dataset, "ImageType")):
         return
     yield Attachment(
         origin,
@@ -219,51 +219,3 @@ def _with_frames(registration: Registration, record: PatientRecord) -> Registrat
     )
     named = {*registration.frame_uids, *(frame.frame_uid for frame in frames)} - {""}
     return replace(registration, frames=frames, frame_uids=tuple(sorted(named)))
-
-
-def _acquisitions(series: list[Scan]) -> list[Scan]:
-    """The phases of a 4D scan, and a second reconstruction, are one acquisition."""
-    groups: list[list[Scan]] = []
-    for scan in sorted(series, key=lambda scan: (scan.at or datetime.min, scan.series_uid)):
-        for group in groups:
-            if _is_same_acquisition(group, scan):
-                group.append(scan)
-                break
-        else:
-            groups.append([scan])
-    return [replace(g[0], sources=tuple(chain(*(scan.sources for scan in g)))) for g in groups]
-
-
-def _is_same_acquisition(group: list[Scan], scan: Scan) -> bool:
-    first = group[0]
-    if not scan.frame_uid or first.frame_uid != scan.frame_uid:
-        return False
-    if first.event_uid and scan.event_uid:
-        return first.event_uid == scan.event_uid
-    if not (first.at and scan.at):
-        return False
-    descriptions = [member.origin.file.header.description for member in (*group, scan)]
-    are_phases = len(set(descriptions)) > len(group) and all(map(_PHASE_WORDS.search, descriptions))
-    return scan.at - first.at <= (_RECONSTRUCTION_TIME if are_phases else _SAME_ACQUISITION)
-
-
-def _with_isocentres(scan: Scan, record: PatientRecord) -> Scan:
-    series_uids = {source.header.series_uid for source in scan.sources}
-    alone = sum(other.frame_uid == scan.frame_uid for other in record.scans) == len(scan.sources)
-    for structures in record.structure_sets.values():
-        is_its_own = series_uids.intersection(structures.series_uids) or (
-            alone and scan.frame_uid in structures.frame_uids
-        )
-        if is_its_own and structures.acquisition_isocentre_mm:
-            return replace(
-                scan,
-                isocentre_mm=structures.acquisition_isocentre_mm,
-                laser_isocentre_mm=structures.laser_isocentre_mm,
-            )
-    # A planning CT's grid can be centred on its frame's origin too, and that is no isocentre.
-    planning_frames = {ct.frame_uid for ct in record.planning_cts}
-    planning_frames |= {record.frame_of(p) for p in record.plans.values() if not p.predecessor_uids}
-    heights_mm = [f.header.position_mm or 0.0 for source in scan.sources for f in source.files]
-    if scan.frame_uid in planning_frames or not min(heights_mm) <= 0 <= max(heights_mm):
-        return replace(scan, isocentre_mm=None)
-    return scan

@@ -5,9 +5,9 @@ from zoneinfo import ZoneInfo
 
 from pydicom import Dataset
 
-from isowatch.chart.objects import Origin, Plan, PlannedBeam
+from isowatch.chart.objects import TREATING, Origin, Plan, PlannedBeam
 from isowatch.formats import attributes as read
-from isowatch.formats.dicom import text
+from isowatch.formats.dicom import moment, text
 from isowatch.formats.references import references_of
 from isowatch.geometry.volume import Vector
 
@@ -21,25 +21,13 @@ _SIDES = {"L": "left", "R": "right"}
 
 def read_plan(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Plan:
     references = references_of(dataset)
-    group = read.first_item(dataset, "FractionGroupSequence")
-    in_group = {
-        read.whole_number(item, "ReferencedBeamNumber"): item
-        for item in read.items(group, "ReferencedBeamSequence")
-    }
-    every_beam = read.items(dataset, "BeamSequence", "IonBeamSequence")
-    beams = tuple(
-        _planned_beam(beam, in_group)
-        for beam in every_beam
-        if text(beam, "TreatmentDeliveryType").upper() in ("", "TREATMENT")
-        if not in_group or read.whole_number(beam, "BeamNumber") in in_group
-    )
-    # A plan of setup beams alone has an isocentre too.
-    placed = beams or [_planned_beam(beam, in_group) for beam in every_beam]
+    groups = read.items(dataset, "FractionGroupSequence")
+    beams, setup_beams = _beams(dataset, groups)
+    placed = beams or setup_beams  # a plan of set-up beams alone has an isocentre too
     if text(dataset, "RTPlanGeometry") == "TREATMENT_DEVICE":  # its points are not in a patient
-        beams, placed = tuple(replace(beam, isocentre_mm=None) for beam in beams), []
+        beams, placed = tuple(replace(beam, isocentre_mm=None) for beam in beams), ()
     setup = read.first_item(dataset, "PatientSetupSequence")
-    fractions = read.whole_number(group, "NumberOfFractionsPlanned")
-    fractions = fractions if fractions and fractions > 0 else None
+    counts = [max(0, read.whole_number(g, "NumberOfFractionsPlanned") or 0) for g in groups]
     doses = read.items(dataset, "DoseReferenceSequence")
     targets = [dose for dose in doses if text(dose, "DoseReferenceType") == "TARGET"]
     related = read.items(dataset, "ReferencedRTPlanSequence")
@@ -47,34 +35,63 @@ def read_plan(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Plan:
         origin=origin,
         uid=text(dataset, "SOPInstanceUID"),
         label=text(dataset, "RTPlanLabel"),
+        name=text(dataset, "RTPlanName"),
         site_text=_site_text(dataset),
         is_clinical=text(dataset, "PlanIntent").upper() not in _NOT_CLINICAL
         and all(text(item, "RTPlanRelationship") != "VERIFIED_PLAN" for item in related),
-        at=read.on_clinic_clock(read.moment(dataset, "RTPlan"), dataset, zone),
+        at=read.on_clinic_clock(moment(dataset, "RTPlan"), dataset, zone),
         frame_uid=text(dataset, "FrameOfReferenceUID"),
         structure_set_uid=next(iter(references.structure_set_uids), ""),
         target_rois=tuple(
             filter(None, (read.whole_number(t, "ReferencedROINumber") for t in targets))
         ),
         predecessor_uids=references.plan_uids,
-        fractions=fractions,
-        dose_per_fraction_gy=_dose_per_fraction_gy(dataset, list(in_group.values()), fractions),
+        prior_uids=tuple(
+            text(item, "ReferencedSOPInstanceUID")
+            for item in related
+            if text(item, "RTPlanRelationship") == "PRIOR"
+        ),
+        group_fractions=tuple(counts),
+        dose_per_fraction_gy=_dose_per_fraction_gy(doses, groups, sum(counts)),
         patient_position=text(setup, "PatientPosition"),
         setup_move_mm=read.three_numbers(setup, SETUP_MOVE),
         beams=beams,
+        setup_beams=setup_beams,
         isocentres_mm=tuple(dict.fromkeys(b.isocentre_mm for b in placed if b.isocentre_mm)),
     )
 
 
-def _planned_beam(beam: Dataset, in_group: dict[int | None, Dataset]) -> PlannedBeam:
-    number = read.whole_number(beam, "BeamNumber")
+def _beams(
+    plan: Dataset, groups: list[Dataset]
+) -> tuple[tuple[PlannedBeam, ...], tuple[PlannedBeam, ...]]:
+    """Those that treat, and the others."""
+    listed = {
+        read.whole_number(item, "ReferencedBeamNumber"): (index, read.number(item, "BeamMeterset"))
+        for index, group in reversed(list(enumerate(groups)))
+        for item in read.items(group, "ReferencedBeamSequence")
+    }
+    # Some systems call a set-up field a treatment beam, and give it no meterset.
+    no_mu = 0.0 if any(mu for _, mu in listed.values()) else None
+    treating: list[PlannedBeam] = []
+    others: list[PlannedBeam] = []
+    for beam in read.items(plan, "BeamSequence", "IonBeamSequence"):
+        number = read.whole_number(beam, "BeamNumber")
+        group, mu = listed.get(number, (0, None))
+        treats = text(beam, "TreatmentDeliveryType").upper() in ("", *TREATING)
+        kind = treating if treats and (number in listed or not listed) else others
+        kind.append(_planned_beam(beam, number, group, no_mu if mu is None else mu))
+    return tuple(treating), tuple(others)
+
+
+def _planned_beam(beam: Dataset, number: int | None, group: int, mu: float | None) -> PlannedBeam:
     start = read.first_item(beam, "ControlPointSequence", "IonControlPointSequence")
     return PlannedBeam(
         number=number,
         name=text(beam, "BeamName"),
         machine=text(beam, "TreatmentMachineName"),
         isocentre_mm=_rounded(read.vector(start, "IsocenterPosition")),
-        mu=read.number(in_group.get(number, Dataset()), "BeamMeterset"),
+        group=group,
+        mu=mu,
         couch_rotation_deg=read.number(start, "PatientSupportAngle") or 0.0,
         couch_lateral_mm=read.number(start, "TableTopLateralPosition"),
     )
@@ -86,14 +103,12 @@ def _rounded(point_mm: Vector | None) -> Vector | None:
 
 
 def _dose_per_fraction_gy(
-    plan: Dataset, beams: list[Dataset], fractions: int | None
+    doses: list[Dataset], groups: list[Dataset], fractions: int
 ) -> float | None:
-    prescribed_gy = [
-        read.number(reference, "TargetPrescriptionDose") or 0.0
-        for reference in read.items(plan, "DoseReferenceSequence")
-    ]
+    prescribed_gy = [read.number(dose, "TargetPrescriptionDose") or 0.0 for dose in doses]
     if fractions and any(prescribed_gy):
         return max(prescribed_gy) / fractions
+    beams = read.items(groups[0], "ReferencedBeamSequence") if groups else []
     return sum(read.number(beam, "BeamDose") or 0.0 for beam in beams) or None
 
 

@@ -7,8 +7,9 @@ from pydicom import Dataset, uid
 from pydicom.valuerep import format_number_as_ds
 
 from isowatch.chart.objects import Beam, Origin
+from isowatch.errors import InputError
 from isowatch.formats import attributes as read
-from isowatch.formats.dicom import text
+from isowatch.formats.dicom import moment, text
 from isowatch.formats.references import references_of
 
 _SESSIONS = ("TreatmentSessionBeamSequence", "TreatmentSessionIonBeamSequence")
@@ -20,7 +21,10 @@ def read_beams(record: Dataset, origin: Origin, zone: ZoneInfo) -> list[Beam]:
     beams = []
     for item in read.items(record, *_SESSIONS):
         points = read.items(item, *_POINTS) or [Dataset()]
-        at = read.moment(points[0], "TreatmentControlPoint") or read.moment(record, "Treatment")
+        start = points[0]
+        at = moment(start, "TreatmentControlPoint")
+        if not (at and text(start, "TreatmentControlPointTime")):
+            at = read.first_moment(at, moment(record, "Treatment"))
         beam = Beam(
             plan_uid=next(iter(references_of(record).plan_uids), ""),
             plan_label=text(record, "RTPlanLabel") or text(record, "RTPlanName"),
@@ -32,11 +36,14 @@ def read_beams(record: Dataset, origin: Origin, zone: ZoneInfo) -> list[Beam]:
             delivery=text(item, "TreatmentDeliveryType").upper() or "TREATMENT",
             mu=_delivered_mu(item, points),
             termination=text(item, "TreatmentTerminationStatus").upper(),
-            couch=read.couch_in(points[0]),  # later points leave out what has not changed
+            couch=read.couch_in(start),  # later points leave out what has not changed
             overrides=_overrides(item, points),
             origin=origin,
         )
         beams.append(beam)
+    is_summary = text(record, "SOPClassUID") == uid.RTTreatmentSummaryRecordStorage
+    if not (beams or is_summary):
+        raise InputError("it lists no beam.")
     return beams
 
 

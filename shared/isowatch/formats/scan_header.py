@@ -1,5 +1,6 @@
 """When, where and on which couch position a CT series was taken."""
 
+import re
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
@@ -8,18 +9,27 @@ from pydicom import Dataset
 
 from isowatch.chart.objects import Origin, Scan
 from isowatch.formats import attributes as read
-from isowatch.formats.dicom import text
+from isowatch.formats.dicom import moment, numbers, text, wall_time
 from isowatch.formats.references import references_of
 from isowatch.geometry.couch import Couch
 from isowatch.geometry.volume import Vector
 
 _COUCH_BY_HEIGHT = (*read.COUCH_KEYWORDS[:2], "TableHeight")
+_PHASE_KEYWORDS = ("NominalPercentageOfRespiratoryPhase", "TemporalPositionIdentifier")
+# XVI describes a scan that has no phases as "phase:-1".
+_PHASE_WORDS = re.compile(r"\d\s*%|phase(?!:-1)\W*\d|\b4d|average|\bave?g?\b|\bmip\b", re.I)
 
 
 def read_scan(image: Dataset, origin: Origin, zone: ZoneInfo) -> Scan:
     """From any one of its images."""
     header = origin.file.header
-    at = read.moment(image, "Acquisition") or read.moment(image, "Series") or header.acquired_at
+    at = read.first_moment(
+        moment(image, "Acquisition"),
+        wall_time(text(image, "AcquisitionDateTime")),
+        *(moment(image, stage) for stage in ("Series", "Content")),
+    )
+    phase = [text(image, keyword) for keyword in _PHASE_KEYWORDS]
+    phase += [header.description] if _PHASE_WORDS.search(header.description) else []
     return Scan(
         origin=origin,
         sources=(),
@@ -31,6 +41,7 @@ def read_scan(image: Dataset, origin: Origin, zone: ZoneInfo) -> Scan:
         # Never BodyPartExamined: one patient's scans of one place call it by different names.
         protocol_text=text(image, "ProtocolName") or header.description,
         event_uid=text(image, "IrradiationEventUID") or header.acquisition_uid,
+        phase=" ".join(filter(None, phase)),
         couch=_couch(image),
         isocentre_mm=_isocentre_mm(image),
     )
@@ -49,8 +60,8 @@ def _couch(image: Dataset) -> Couch | None:
 def _isocentre_mm(image: Dataset) -> Vector | None:
     """The frame's origin, where the machine's axis runs through it. Never the volume's centre."""
     corner_mm = read.vector(image, "ImagePositionPatient")
-    directions = read.numbers(image, "ImageOrientationPatient")
-    pixel_mm = read.numbers(image, "PixelSpacing")[::-1]
+    directions = numbers(image, "ImageOrientationPatient")
+    pixel_mm = numbers(image, "PixelSpacing")[::-1]
     size = [read.number(image, "Columns") or 0, read.number(image, "Rows") or 0]
     if not corner_mm or len(directions) != 6 or len(pixel_mm) != 2:
         return None

@@ -20,9 +20,9 @@ _MM_PER_UNIT = {"mm": 1.0, "cm": 10.0}
 _LONGEST_TEXT = 64  # as DICOM's
 _STATUSES = {  # to a delivery type and a termination status
     "": ("TREATMENT", ""),
-    "complete": ("TREATMENT", "NORMAL"),
-    "interrupted": ("TREATMENT", "OPERATOR"),
-    "continued": ("CONTINUATION", "NORMAL"),
+    **dict.fromkeys(("complete", "completed", "normal"), ("TREATMENT", "NORMAL")),
+    **dict.fromkeys(("interrupted", "partial"), ("TREATMENT", "OPERATOR")),
+    **dict.fromkeys(("continued", "continuation"), ("CONTINUATION", "NORMAL")),
     "setup": ("SETUP", "NORMAL"),
 }
 _TEXTS = (

@@ -70,6 +70,12 @@ def checkable_fractions(
         for _, checks in chart.checks(
             Context(clinic, comparer, None, holders.keys() & chart.lacking, is_commissioned)
         )
-        if checks.fraction.beams
-        or (checks.fraction.is_imaged and (chart.record.plans or checks.strangers))
+        if _has_something_to_check(checks)
     ]
+
+
+def _has_something_to_check(checks: FractionChecks) -> bool:
+    fraction = checks.fraction
+    # Without an ID, the other files may be anyone's.
+    has_plans = checks.record.plans if checks.first_source.header.patient_id else fraction.plan
+    return bool(fraction.beams or (fraction.is_imaged and (has_plans or checks.strangers)))

@@ -1,18 +1,18 @@
 """The eight checks of one fraction."""
 
 import logging
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime
 from functools import cached_property, partial
-from typing import Any
 
 from isowatch.chart import completeness, corrections, couch_checks, people, plan_checks
+from isowatch.chart.breathing import breathing_of
 from isowatch.chart.clinic import Clinic
 from isowatch.chart.fraction import Fraction, Session, Setup
 from isowatch.chart.objects import Origin, PatientRecord, Source
 from isowatch.chart.protocols import protocol_for
-from isowatch.checks.motion import Breathing, Dome, judge_motion
+from isowatch.checks.motion import Breathing, judge_motion
 from isowatch.checks.protocol import Protocol
 from isowatch.checks.shift import Correction, judge_shift
 from isowatch.checks.verdict import Check, Judgement, Verdict, not_applicable, not_checked
@@ -134,21 +134,7 @@ class FractionChecks:
 
     @cached_property
     def breathing(self) -> Breathing | None:
-        """The longest trace that was taken before the beam, with its level against the plan."""
-        session = self.fraction.sessions[0]
-        beam_at = next((beam.at for beam in session.beams), None)
-        traces = [
-            (bool(not (beam_at and image.at) or image.at <= beam_at), len(result["frames"]), result)
-            for image in session.planar_images
-            for result in image.origin.source.results_of("diaphragm")
-            if result["status"] == "ok" and result.get("breathing")
-        ]
-        if not traces:
-            return None
-        result = max(traces, key=lambda trace: trace[:2])[2]
-        up_mm = corrections.travel_to_plan_mm(session.setups[0]) if session.setups else None
-        domes = {side: _dome(dome, up_mm) for side, dome in result["domes"].items() if dome}
-        return Breathing(domes, len(result["events"]))
+        return breathing_of(self.fraction.sessions[0])
 
     def outcomes(self) -> Iterator[tuple[Check, Outcome]]:
         for check in Check:
@@ -255,8 +241,9 @@ class FractionChecks:
         if self.site.region not in (None, Region.THORAX_ABDOMEN) and not self.protocol.breath_hold:
             yield Outcome(not_applicable(f"The plan is for the {self.site.region.words}."))
         elif self.breathing:
-            days = [(c.fraction, c.breathing) for c in (*self.earlier, self) if c.breathing]
-            is_first = not self.earlier and (self.fraction.number or 1) == 1
+            alike = self._comparable_in_breathing(self.breathing)
+            days = [(c.fraction, c.breathing) for c in (*alike, self) if c.breathing]
+            is_first = not alike and bool(self.earlier or (self.fraction.number or 1) == 1)
             judgement = judge_motion(
                 self.breathing, [b for _, b in days[:-1]], self.protocol, is_first=is_first
             )
@@ -267,6 +254,17 @@ class FractionChecks:
             yield Outcome(not_checked("No kV projections have come, so the breathing is unknown."))
         else:
             yield from self._without_scan()
+
+    def _comparable_in_breathing(self, today: Breathing) -> Sequence["FractionChecks"]:
+        """A held level is measured from the isocentre, so a new one starts a new baseline."""
+        if not (self.protocol.breath_hold or any(dome.is_held for dome in today.domes.values())):
+            return self.earlier
+        return [checks for checks in self.earlier if checks._isocentres == self._isocentres]
+
+    @property
+    def _isocentres(self) -> tuple[object, ...]:
+        plan = self.fraction.adapted_from or self.fraction.plan
+        return (self.record.frame_of(plan), plan.isocentres_mm) if plan else ()
 
     def _completeness(self) -> Iterator[Outcome]:
         judgement = completeness.judge_completeness(
@@ -321,14 +319,3 @@ class FractionChecks:
 def _corrected(abandoned: Sequence[Judgement]) -> list[str]:
     flags = [judgement for judgement in abandoned if judgement.verdict is Verdict.FLAG]
     return [f"On an earlier scan, and corrected before the beam: {flag.reason}" for flag in flags]
-
-
-def _dome(found: Mapping[str, Any], up_mm: float | None) -> Dome:
-    level_mm = None if up_mm is None else found["level_mm"] + up_mm
-    return Dome(
-        found["amplitude_mm"],
-        level_mm,
-        found["drift_mm"] or 0.0,
-        found["breath_hold"],
-        found["tracked_fraction"],
-    )

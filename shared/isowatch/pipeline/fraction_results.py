@@ -88,7 +88,7 @@ def results_of(checks: FractionChecks) -> list[FractionResult]:
 def input_files(checks: FractionChecks) -> list[DicomFile]:
     """Every slice of its scans and planning CT, and one object for any other series."""
     scans = [*checks.fraction.scans, *([checks.plan_image.ct] if checks.plan_image else [])]
-    files = [file for scan in scans for source in scan.sources for file in source.files]
+    files = [file for scan in scans for file in scan.files]
     files += [origin.file for origin in (*checks.fraction.origins(), *checks.reference_origins)]
     return sorted(set(files), key=lambda file: file.digest)
 
@@ -136,9 +136,7 @@ def _check_result(
     origins = [*checks.reference_origins, *checks.fraction.origins()]
     inputs = sorted({origin.file.digest for origin in origins})
     pixels = (
-        [f.digest for s in outcome.scan.sources for f in s.files]
-        if outcome.scan and check in IMAGE_CHECKS
-        else []
+        [f.digest for f in outcome.scan.files] if outcome.scan and check in IMAGE_CHECKS else []
     )
     return FractionResult(check.value, _sealed(body, pixels), inputs, outcome.draw)
 

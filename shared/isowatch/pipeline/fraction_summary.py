@@ -81,7 +81,7 @@ def details_of(checks: FractionChecks, results: Sequence[FractionResult]) -> dic
     details = {
         "protocol": results[-1].body["protocol"],
         "planned_fractions": fraction.planned_fractions,
-        "plan_mu": plan and plan.mu,
+        "plan_mu": fraction.planned_mu,
         "delivered_mu": fraction.delivered_mu,
         "overrides": [f"{b.words}: {reason}" for b in fraction.beams for reason in b.overrides],
         "beams": beams,

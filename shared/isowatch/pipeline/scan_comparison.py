@@ -83,7 +83,7 @@ class PlanImage:
 
     @property
     def files(self) -> list[DicomFile]:
-        return [*files_of(self.ct), *filter(None, [self.structures])]
+        return [*self.ct.files, *filter(None, [self.structures])]
 
     @property
     def key(self) -> str:
@@ -130,7 +130,7 @@ class Comparer:
             return measure_images(image.load(), load_scan(scan), match, protocol, scan.isocentre_mm)
 
         rows = None if match is None else match.round(4).tolist()
-        digests = [file.digest for file in files_of(scan)]
+        digests = [file.digest for file in scan.files]
         key = key_of("images", image.key, digests, rows, scan.isocentre_mm, protocol.matched)
         return self._once(key, register, lambda cause: ImageMeasurement(obstacle=cause))
 
@@ -168,10 +168,6 @@ class Comparer:
         finally:
             self._cache[key] = stored
         return value
-
-
-def files_of(scan: Scan) -> list[DicomFile]:
-    return [file for source in scan.sources for file in source.files]
 
 
 def load_scan(scan: Scan) -> Volume:

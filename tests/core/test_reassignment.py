@@ -245,13 +245,46 @@ def test_doubtful_corrections_are_refused(node):
 
 def test_one_id_from_two_issuers_is_two_patients(node):
     other = deepcopy(ours := record("A", 1))
-    other.IssuerOfPatientID = "NORTH"
+    ours.IssuerOfPatientID, other.IssuerOfPatientID = "SOUTH", "NORTH"
     receive(node, [ours, other])
 
     with node.database.read() as db:
-        assert patients.named(db, "A", "NORTH").id != patients.named(db, "A", "").id
+        assert patients.named(db, "A", "NORTH").id != patients.named(db, "A", "SOUTH").id
         with pytest.raises(InputError, match="Name the issuer"):
             patients.named(db, "A")
+
+
+@both_databases
+def test_series_without_the_issuer_go_with_their_patient(node):
+    north = {"IssuerOfPatientID": "NORTH"}
+    receive(node, [record("A", 1, **north), record("A", 2, 2)])
+    receive(node, [record("B", 8, 8, **north), record("B", 9, 9)])
+    with node.database.read() as db:
+        assert patients.search(db, "name", 9) == [patients.named(db, p).id for p in "BA"]
+
+    change = correct(node, "A", "B")
+    receive(node, [record("A", 3, 3)])
+    reassignment.follow(node, change.source_id)
+
+    assert held(node, "A", "B") == [[], [1, 2, 3, 8, 9]]
+    copies = [file for file in files_of(node, "B") if file.header.sop_uid < "1.2.8"]
+    assert {file.header.issuer for file in copies} == {"NORTH"}
+    undo(node, change)
+    assert held(node, "A", "B") == [[1, 2, 3], [8, 9]]
+
+
+def test_a_merge_into_the_same_id_without_an_issuer_loses_nothing(node):
+    receive(node, [record("A", 1, IssuerOfPatientID="NORTH"), record("A", 2, 2)])
+    receive(node, [record("A", 3, 3, PatientName="Married^Since")])
+    with node.database.write() as db:
+        pair = patients.named(db, "A", "NORTH"), patients.named(db, "A", "")
+        reassignment.merge(db, node, *pair, actor="physicist", reason="One person.")
+
+    for _ in range(2):
+        reassignment.follow(node, pair[0].id)
+
+    with node.database.read() as db:
+        assert [len(patients.series_of(db, chart)) for chart in pair] == [0, 3]
 
 
 def run(node, *arguments):

@@ -17,7 +17,8 @@ from isowatch.pipeline.fraction_summary import anchors_of, basis_of, details_of
 from isowatch.pipeline.routes import ROUTES
 from isowatch.pipeline.run import Document, Status
 from isowatch_services.core.charting import mentions, reassignment
-from isowatch_services.core.charting.chart_inputs import ChartInputs, load_chart, series_of
+from isowatch_services.core.charting.chart_inputs import ChartInputs, load_chart
+from isowatch_services.core.charting.patients import series_of
 from isowatch_services.core.database import lock
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import Chart, Job, JobState, Result, now

@@ -30,7 +30,10 @@ def command() -> None:
 @note_option
 @config_option
 def commission(machine: str, physicist: str, note: str, config_path: Path | None) -> None:
-    """Record that a machine's checks have been tested, as by `isowatch evaluate checks`."""
+    """Record that a machine's checks have been tested.
+
+    `isowatch evaluate checks` is such a test.
+    """
     name = _record(config_path, machine, physicist, note, is_commissioned=True)
     click.echo(printable(f"From now on, the results of {name} say that it is commissioned."))
 
@@ -41,7 +44,7 @@ def commission(machine: str, physicist: str, note: str, config_path: Path | None
 @note_option
 @config_option
 def decommission(machine: str, physicist: str, note: str, config_path: Path | None) -> None:
-    """Take a commissioning back, such as after an upgrade of the machine."""
+    """Take a commissioning back, such as after an upgrade."""
     name = _record(config_path, machine, physicist, note, is_commissioned=False)
     click.echo(printable(f"From now on, the results of {name} say that it is not commissioned."))
 

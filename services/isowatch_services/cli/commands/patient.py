@@ -16,7 +16,7 @@ reason_option = click.option("--reason", required=True, help="For the audit trai
 
 @click.group("patient")
 def command() -> None:
-    """Show, merge and correct patients; list the chart reviews that are due."""
+    """Show and merge patients; list due chart reviews."""
 
 
 @command.command()
@@ -25,7 +25,10 @@ def command() -> None:
 @config_option
 @json_option
 def show(patient_id: str, issuer: str | None, config_path: Path | None, as_json: bool) -> None:
-    """List a patient's series and corrections, with the numbers that `move` and `undo` take."""
+    """List a patient's series and corrections.
+
+    Their numbers are those that `move` and `undo` take.
+    """
     from isowatch.names import person
     from isowatch_services.core.charting import patients, reassignment
     from isowatch_services.core.node import open_existing_node
@@ -77,7 +80,10 @@ def merge(
     config_path: Path | None,
     as_json: bool,
 ) -> None:
-    """Give all that PATIENT_ID has, and all that comes for it later, to another patient."""
+    """Merge one patient into another.
+
+    All that PATIENT_ID has, and all that comes for it later, goes to the other.
+    """
     from isowatch_services.core.charting import patients, reassignment
     from isowatch_services.core.node import open_existing_node
     from isowatch_services.core.trail import audit
@@ -115,9 +121,9 @@ def move(
     config_path: Path | None,
     as_json: bool,
 ) -> None:
-    """Move SERIES, or prompt-gamma tables, from PATIENT_ID to their right patient.
+    """Move series or prompt-gamma tables to their right patient.
 
-    Each is a Series Instance UID or a number from `show`. For data without an ID, give "".
+    Each of SERIES is a UID or a number from `show`. For data without an ID, PATIENT_ID is "".
     """
     from isowatch_services.core.charting import patients, reassignment
     from isowatch_services.core.node import open_existing_node

@@ -10,14 +10,13 @@ from sqlalchemy.exc import SQLAlchemyError
 from sqlalchemy.orm import Session, defer
 
 from isowatch.chart.objects import Source
-from isowatch.chart.people import issuers_of
 from isowatch.formats.header import Role
 from isowatch.pipeline.chart import AssembledChart
 from isowatch.pipeline.fraction_checks import Context
 from isowatch.pipeline.scan_comparison import Comparer
 from isowatch_services.core.charting import mentions
-from isowatch_services.core.charting.charts import NOT_IN_A_CHART
 from isowatch_services.core.charting.commissioning import commissioned_machines
+from isowatch_services.core.charting.patients import series_of
 from isowatch_services.core.database import lock
 from isowatch_services.core.models import active_model
 from isowatch_services.core.node import Node
@@ -45,13 +44,6 @@ class ChartInputs:
     chart: AssembledChart
     context: Context
     series: dict[Source, Series]
-
-
-def series_of(db: Session, chart: Chart) -> list[Series]:
-    query = select(Series).filter_by(patient_key=chart.patient_key, withdrawn_at=None)
-    found = db.scalars(query.where(Series.role.not_in(NOT_IN_A_CHART)).order_by(Series.id)).all()
-    issuers = issuers_of([series.header for series in found])
-    return [series for series, issuer in zip(found, issuers, strict=True) if issuer == chart.issuer]
 
 
 def load_chart(node: Node, chart_id: int) -> ChartInputs:

@@ -2,7 +2,7 @@
 
 from datetime import datetime
 
-from sqlalchemy import select
+from sqlalchemy import bindparam, select
 from sqlalchemy.orm import Session
 
 from isowatch.formats.header import Header, Role
@@ -14,6 +14,9 @@ from isowatch_services.core.work import jobs
 TASK = "chart"
 QUEUE = "imaging"
 NOT_IN_A_CHART = (Role.OWN_OUTPUT, Role.OTHER, Role.UNREADABLE)
+
+# Built once and run without the ORM, since each slice of a planning CT comes here.
+_OF_PATIENT = select(Chart.key, Chart.id).where(Chart.patient_key == bindparam("patient_key"))
 
 
 def chart_of(db: Session, header: Header) -> Chart:
@@ -41,9 +44,8 @@ def request_chart_of(db: Session, header: Header, due_at: datetime | None = None
     if header.role not in NOT_IN_A_CHART:
         lock(db, "patient", header.patient_id)
         # An object without an issuer can belong to the chart of one.
-        chart = chart_of(db, header)
-        others = select(Chart.id).where(
-            Chart.patient_key == chart.patient_key, Chart.id != chart.id
-        )
-        for chart_id in (chart.id, *db.scalars(others.order_by(Chart.id))):
+        rows = db.connection().execute(_OF_PATIENT, {"patient_key": key_of(header.patient_id)})
+        ids = {row.key: row.id for row in rows}
+        own_id = ids.pop(key_of(header.issuer, header.patient_id), None) or chart_of(db, header).id
+        for chart_id in (own_id, *sorted(ids.values())):
             request_chart(db, chart_id, due_at)

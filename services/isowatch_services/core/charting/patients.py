@@ -1,13 +1,16 @@
 """Finding a patient, and what is theirs."""
 
-from collections.abc import Iterable, Sequence
+from collections import Counter
+from collections.abc import Iterable
 from contextlib import suppress
 from datetime import date
+from itertools import islice
 
 from pydicom import Dataset
 from sqlalchemy import select
 from sqlalchemy.orm import Session
 
+from isowatch.chart.people import issuers_of
 from isowatch.errors import InputError
 from isowatch.formats.dicom import read_dicom
 from isowatch.formats.header import Role
@@ -17,6 +20,7 @@ from isowatch_services.core.charting.charts import NOT_IN_A_CHART
 from isowatch_services.core.objects import series_files
 from isowatch_services.core.store import Store
 from isowatch_services.core.tables import Chart, Fraction, Series
+from isowatch_services.core.tables.courses import MovedSeries, Reassignment
 
 
 def search(db: Session, words: str, limit: int) -> list[int]:
@@ -25,13 +29,19 @@ def search(db: Session, words: str, limit: int) -> list[int]:
     parts = wanted.replace(",", " ").replace("^", " ").split()
     # Here and not in SQL: SQLite knows the case of ASCII only, and neither database drops accents.
     query = select(Chart.id, Chart.patient_id, Chart.patient_name).order_by(Chart.id.desc())
-    exact: list[int] = []
-    others: list[int] = []
-    # Row by row: holding every row at once sets off a full garbage collection.
-    for chart_id, patient_id, name in db.connection().execute(query):
-        if all(map(folded(f"{patient_id} {name}").__contains__, parts)):
-            (exact if folded(patient_id) == wanted else others).append(chart_id)
-    return (exact + others)[:limit]
+    found = [
+        (chart_id, patient_id)
+        # Row by row: holding every row at once sets off a full garbage collection.
+        for chart_id, patient_id, name in db.connection().execute(query)
+        if all(map(folded(f"{patient_id} {name}").__contains__, parts))
+    ]
+    charts_by_id = Counter(patient_id for _, patient_id in found)
+    shown = (
+        chart_id
+        for chart_id, patient_id in sorted(found, key=lambda row: folded(row[1]) != wanted)
+        if charts_by_id[patient_id] == 1 or not _is_stand_in(db, db.get_one(Chart, chart_id))
+    )
+    return list(islice(shown, limit))
 
 
 def seen_since(db: Session, day: date, limit: int) -> list[int]:
@@ -48,6 +58,8 @@ def named(db: Session, patient_id: str, issuer: str | None = None) -> Chart:
     patient_id = patient_id.strip()
     charts = db.scalars(select(Chart).filter_by(patient_key=key_of(patient_id))).all()
     matching = [chart for chart in charts if issuer is None or chart.issuer == issuer.strip()]
+    if len(matching) > 1:
+        matching = [chart for chart in matching if not _is_stand_in(db, chart)]
     if not matching:
         of_issuer = f" from the issuer {issuer!r}" if charts else ""
         raise InputError(f"No patient has the ID {patient_id!r}{of_issuer}.")
@@ -63,10 +75,33 @@ def label(chart: Chart) -> str:
     return (chart.patient_id or "No ID") + (f" ({chart.issuer})" if chart.issuer else "")
 
 
-def series_of(db: Session, chart: Chart) -> Sequence[Series]:
-    query = select(Series).filter_by(patient_key=chart.patient_key, withdrawn_at=None)
-    found = db.scalars(query.where(Series.role.not_in(NOT_IN_A_CHART)).order_by(Series.id))
-    return [series for series in found if series.header.issuer == chart.issuer]
+def series_of(db: Session, chart: Chart) -> list[Series]:
+    """With those that give no issuer, but this patient's ID and name."""
+    query = select(Series).filter_by(patient_key=chart.patient_key).order_by(Series.id)
+    query = query.where(Series.role.not_in(NOT_IN_A_CHART))
+    # A patient who was merged away still claims such series, so that they follow the merge.
+    merged_away = (
+        select(MovedSeries.series_id)
+        .join(Reassignment)
+        .join(Reassignment.target)
+        .where(Reassignment.is_merge, Reassignment.undone_at.is_(None))
+        .where(Chart.patient_key != chart.patient_key, MovedSeries.series_id == Series.id)
+    )
+    found = db.scalars(query.where(Series.withdrawn_at.is_(None) | merged_away.exists())).all()
+    issuers = issuers_of([series.header for series in found])
+    return [
+        series
+        for series, issuer in zip(found, issuers, strict=True)
+        if issuer == chart.issuer and not series.withdrawn_at
+    ]
+
+
+def _is_stand_in(db: Session, chart: Chart) -> bool:
+    """A chart without an issuer, all of whose series are those of a patient who has one."""
+    with_issuer = (
+        select(Chart.id).filter_by(patient_key=chart.patient_key).where(Chart.issuer != "")
+    )
+    return not chart.issuer and bool(db.scalar(with_issuer.limit(1))) and not series_of(db, chart)
 
 
 def series_named(db: Session, chart: Chart, names: Iterable[str]) -> list[int]:

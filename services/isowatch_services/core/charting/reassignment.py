@@ -45,7 +45,8 @@ def merge_of(db: Session, chart_id: int) -> Reassignment | None:
 
 
 def identity_of(db: Session, node: Node, chart: Chart) -> dict[str, str]:
-    return patient_of(patients.describing(db, node.store, chart, patients.series_of(db, chart)))
+    described = patients.describing(db, node.store, chart, patients.series_of(db, chart))
+    return patient_of(described) | {"IssuerOfPatientID": chart.issuer}
 
 
 def differences(source: dict[str, str], target: dict[str, str]) -> list[str]:
@@ -111,13 +112,15 @@ def follow(node: Node, chart_id: int) -> None:
     """Carry out the merge and moves out of a chart, for late objects too. Safe to repeat."""
     with node.database.read() as db:
         merged = merge_of(db, chart_id)
-        has_new_series = merged and _not_moved(db, merged.source)
+        has_new_series = merged and _not_moved(db, merged.source, merged.target)
         merge_id = merged and merged.id
     if has_new_series:
         with node.database.write() as db:
             merged = _locked(db, db.get_one(Reassignment, merge_id))
             if not merged.undone_at:
-                merged.moves += [MovedSeries(series=s) for s in _not_moved(db, merged.source)]
+                merged.moves += [
+                    MovedSeries(series=s) for s in _not_moved(db, merged.source, merged.target)
+                ]
     with node.database.read() as db:
         moves = db.scalars(_in_force().where(Reassignment.source_id == chart_id)).all()
         move_ids = [moved.id for moved in moves]
@@ -154,7 +157,7 @@ def _begin(
     reason = required_reason(reason)
     _lock_both(db, source, target)
     require_pair(db, source, target)
-    series = [s for s in _not_moved(db, source) if series_ids is None or s.id in series_ids]
+    series = [s for s in _not_moved(db, source, target) if series_ids is None or s.id in series_ids]
     if series_ids is not None and len(series) < len(set(series_ids)):
         raise InputError(f"Not all of those series are {patients.label(source)}'s.")
     for one in series:
@@ -268,10 +271,16 @@ def _in_force() -> Select[MovedSeries]:
     return query.order_by(MovedSeries.id)
 
 
-def _not_moved(db: Session, chart: Chart) -> list[Series]:
-    moves = db.scalars(_in_force().where(Reassignment.source_id == chart.id))
+def _not_moved(db: Session, source: Chart, target: Chart) -> list[Series]:
+    moves = db.scalars(_in_force().where(Reassignment.source_id == source.id))
     moved_ids = {moved.series_id for moved in moves}
-    return [series for series in patients.series_of(db, chart) if series.id not in moved_ids]
+    return [
+        series
+        for series in patients.series_of(db, source)
+        # One that gives no issuer can be the target's as it stands, and would be its own copy.
+        if (series.header.issuer, series.header.patient_id) != (target.issuer, target.patient_id)
+        if series.id not in moved_ids
+    ]
 
 
 def _counterpart(db: Session, series: Series, target: Chart) -> Series | None:

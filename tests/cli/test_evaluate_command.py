@@ -9,7 +9,7 @@ import SimpleITK as sitk
 from click.testing import CliRunner
 
 from isowatch.geometry.volume import Volume
-from isowatch.learning.labelled_scans import patient_digest
+from isowatch.learning.patients import patient_digest
 from isowatch.models import shipped_model_path
 from isowatch.simulate.cbct import simulate_cbct
 from isowatch.simulate.folders import write_phantoms

@@ -211,3 +211,17 @@ def test_predicting_imports_nothing_that_only_fitting_needs():
     code = f"import sys, isowatch.pipeline.pgt_field; print({heavy} & set(sys.modules))"
 
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "set()"
+
+
+def test_a_model_is_scored_on_other_deliveries_of_known_shift(call, frames):
+    claimed = frames[1].assign(range_shift_mm=frames[1].field.map({"ref": 25}))
+
+    result = result_of("evaluate", *call(spots=claimed)[1:])
+
+    (scored,) = result["energies"]
+    assert (scored["spots"], result["unscored"], scored["interval_holds"]) == (8, 8, 0)
+    assert scored["bias_mm"] == pytest.approx(5 - 25, abs=4)
+
+
+def test_nan_is_a_wrong_call(call):
+    assert "not a number" in run(*call(), "--false-alarms", "nan", status=2).stderr

@@ -17,8 +17,10 @@ from isowatch.simulate.collection import LANDMARK_COLUMNS, read_collection
 from isowatch.simulate.phantom import make_patient
 from isowatch_services.cli.main import main
 from isowatch_services.cli.projection_models import evaluate, train
+from isowatch_services.core.tables import Review
 from tests.support import scans
 from tests.support import vendor_files as vendor
+from tests.support.nodes import analysed
 from tests.support.projections import rt_images, scan_of
 
 
@@ -133,3 +135,18 @@ def test_a_baseline_learns_in_the_papers_two_stages(call, ct_folder, monkeypatch
     learnt = simulated_cases(read_collection(ct_folder)[:1], 0.5, 0)
     reloaded = projection_baselines.Baseline.load(open_model(Path("vgg")))
     assert score(reloaded.classify, learnt).figures.frames.value > 0.6  # 0.2 by chance
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_the_reviewers_corrections_serve_as_labels(call, node, tmp_path):
+    results = analysed(node, rt_images(scan_of("head"), "P1"))
+    (label,) = [result for result in results if result.kind == "projection"]
+    with node.database.write() as db:
+        db.add(
+            Review(result_id=label.id, reviewer="physicist", comment="", corrected_region="neck")
+        )
+    (tmp_path / "isowatch.toml").write_text('data_dir = "node"\n')
+
+    report = call(evaluate)
+
+    assert report["confusion"]["neck"]["head"] == 6

@@ -8,7 +8,7 @@ from click.testing import CliRunner
 
 from isowatch.geometry.anatomy import Region
 from isowatch.learning import region_fine_tuning
-from isowatch.learning.labelled_scans import patient_digest
+from isowatch.learning.patients import patient_digest
 from isowatch.models import open_model, open_shipped_model
 from isowatch.region.labeller import RegionLabeller
 from isowatch.simulate.cbct import simulate_cbct
@@ -109,9 +109,3 @@ def test_one_usable_patient_is_too_few(chest, tmp_path):
 
 def test_a_folder_of_other_files_is_left_alone(chest, tmp_path):
     assert "neither empty" in train(write_labels(tmp_path, chest, "AB"), "--out", tmp_path).output
-
-
-def test_patients_that_the_starting_model_trained_on_are_never_held_out():
-    labels = [(name, Region.PELVIS) for name in "abcdefghij"] + [("k", Region.EXTREMITY)]
-
-    assert region_fine_tuning.hold_out(labels, trained_before=set("abc")) == {"d", "e"}

@@ -3,7 +3,7 @@ import numpy as np
 import pytest
 
 from isowatch.errors import InputError
-from isowatch.learning.training import Schedule, train
+from isowatch.learning.training import Schedule, digest, train
 
 SCHEDULE = Schedule(60, learning_rate=0.4, steps_per_checkpoint=20)
 SLOPES = [2.0, -1.0]
@@ -45,3 +45,7 @@ def test_other_data_never_inherits_a_checkpoint(tmp_path):
 def test_a_diverged_run_stops(tmp_path):
     with pytest.raises(InputError, match="diverged"):
         fit(tmp_path, noise=np.nan)
+
+
+def test_checkpoints_keep_the_names_that_earlier_versions_gave_them():
+    assert digest([7000, ["a", "b"]]) == "3d48b68f1ff14812"

@@ -7,13 +7,11 @@ from typing import TYPE_CHECKING
 import click
 
 from isowatch.errors import InputError
+from isowatch_services.cli.model_options import give_report, report_option
 from isowatch_services.cli.options import (
     EXISTING_PATH,
-    NEW_FILE,
     config_option,
     json_option,
-    print_json,
-    printable,
 )
 
 if TYPE_CHECKING:
@@ -47,9 +45,7 @@ if TYPE_CHECKING:
     help="With --ct-folder.",
 )
 @click.option("--seed", type=click.IntRange(0), default=0, show_default=True)
-@click.option(
-    "--out", type=NEW_FILE, default="checks-report.html", show_default=True, help="The report."
-)
+@report_option("checks")
 @config_option
 @json_option
 def command(
@@ -63,7 +59,7 @@ def command(
     config_path: Path | None,
     as_json: bool,
 ) -> None:
-    """Inject errors into correct fractions, and count what the image checks flag.
+    """Count the injected errors that the image checks flag.
 
     PATHS are DICOM files, folders or zips. Without them, the fractions are the node's. Nothing is
     changed in either. The report gives each rate, the ROC curves and every mistake.
@@ -71,21 +67,17 @@ def command(
     from tempfile import TemporaryDirectory
 
     from isowatch.learning.checks_report import ChecksReport
-    from isowatch.learning.region_report import describe
     from isowatch.pipeline.own_fractions import OwnFractions
-    from isowatch.simulate.collection import read_collection
+    from isowatch.simulate.collection import read_split
     from isowatch.simulate.fraction_cases import simulated_fractions
     from isowatch_services.cli.labels import chosen_model
 
     if ct_folder and (paths or machine):
         raise click.UsageError("--ct-folder goes with neither PATHS nor --machine.")
-    if out.suffix.lower() not in (".html", ".htm"):
-        raise InputError(f"The report is a web page: end the name {out} in .html.")
-    out.parent.mkdir(parents=True, exist_ok=True)
     model = chosen_model("region", None, config_path)
     left_out: list[str] = []
     if ct_folder:
-        subjects = [subject for subject in read_collection(ct_folder) if subject.split == split]
+        subjects = read_split(ct_folder, split)
         source = f"Fractions simulated from the {len(subjects)} {split} CTs in {ct_folder}."
         trials = _trials(simulated_fractions(subjects, most, seed), most, model, seed, left_out)
     else:
@@ -100,19 +92,7 @@ def command(
         raise InputError(f"No fraction has a CBCT, a plan with its CT, and an online match.{why}")
 
     report = ChecksReport(source, model, trials, left_out)
-    out.write_text(report.as_html(), encoding="utf-8", errors="backslashreplace")
-    if as_json:
-        print_json(report.as_json() | {"report": str(out)})
-        return
-    click.echo(printable(source) + "\nFlagged:")
-    for rate in report.rates:
-        missed = "" if rate.is_met else f"; the aim is {rate.aim}"
-        click.echo(f"  {rate.words}: {describe(rate.flagged)}{missed}")
-    if untried := report.untried:
-        click.echo(f"These fractions allow no trial of: {', '.join(untried)}.")
-    if left_out:
-        click.echo(f"{len(left_out)} were left out; the report says why.")
-    click.echo(f"The report is {out}.")
+    give_report(out, report.as_html(), report.as_json(), report.lines(), as_json)
 
 
 def _trials(

@@ -80,4 +80,8 @@ class Measurement:
 
 
 def left_out_sentences(left_out: Mapping[str, int]) -> list[str]:
-    return [f"Left out {n:,} {LEFT_OUT_WORDS[why]}." for why, n in left_out.items() if n]
+    return [
+        f"Left out {count:,} event{'s' * (count > 1)} {LEFT_OUT_WORDS[why]}."
+        for why, count in left_out.items()
+        if count
+    ]

@@ -1,10 +1,8 @@
 """The image checks' trials as rates with intervals, ROC curves and a page."""
 
-import io
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from datetime import datetime
 from typing import Any
 
 import numpy as np
@@ -14,8 +12,9 @@ from sklearn.metrics import auc, roc_curve
 from isowatch.checks.injection import Trial
 from isowatch.checks.known_fractions import Error
 from isowatch.learning.metrics import Estimate, proportion
-from isowatch.learning.reports import render
+from isowatch.learning.reports import describe, render
 from isowatch.models import StoredModel
+from isowatch.pictures.drawing import figure_bytes
 
 # The most of the correct fractions that may be flagged, and the least of each error.
 AIMS = dict.fromkeys(Error, 1.0) | {Error.NONE: 0.02, Error.OFFSET: 0.99, Error.SMALL_OFFSET: 0.95}
@@ -129,21 +128,27 @@ class ChecksReport:
         )
         axes.set_xscale("symlog", linthresh=5)
         axes.set_xticks(_TICKS, map(str, _TICKS))
-        lowest = min(80, *(100 * rate.flagged.value - 5 for rate in rates))
+        lowest = min([80, *(100 * rate.flagged.value - 5 for rate in rates)])
         axes.set(xlim=(-0.1, 100), ylim=(lowest, 100.6))
         axes.set(xlabel="Correct fractions flagged (%)", ylabel="Errors flagged (%)")
         axes.set_title("All tolerances scaled together; the dots are the tolerances in use")
         axes.grid(alpha=0.3)
         axes.legend(loc="lower right")
-        png = io.BytesIO()
-        figure.savefig(png, format="png", dpi=100)
-        return png.getvalue()
+        return figure_bytes(figure, 100)
+
+    def lines(self) -> list[str]:
+        lines = [self.source, "Flagged:"]
+        for rate in self.rates:
+            missed = "" if rate.is_met else f"; the aim is {rate.aim}"
+            lines.append(f"  {rate.words}: {describe(rate.flagged, 'trials')}{missed}")
+        if self.untried:
+            lines.append(f"These fractions allow no trial of: {', '.join(self.untried)}.")
+        if self.left_out:
+            lines.append(f"{len(self.left_out)} were left out; the report says why.")
+        return lines
 
     def as_html(self) -> str:
-        made_at = datetime.now().astimezone()
-        return render(
-            "checks_report.html", report=self, model=self.model, source=self.source, made_at=made_at
-        )
+        return render("checks_report.html", self.model, self.source, report=self)
 
     def _of(self, error: Error) -> list[Trial]:
         return [trial for trial in self.trials if trial.error is error]

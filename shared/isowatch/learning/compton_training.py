@@ -1,6 +1,5 @@
 """A Compton model from simulation alone, and fitted to a camera's labelled events."""
 
-import json
 import shutil
 from collections.abc import Sequence
 from pathlib import Path
@@ -24,11 +23,12 @@ from isowatch.compton.events import FIRST_DOUBLE, Hits, Labels
 from isowatch.compton.features import FEATURES
 from isowatch.compton.guesses import GUESS_FEATURES
 from isowatch.compton.quality import accuracy_report, confusion_counts
+from isowatch.learning.cards import write_description
 from isowatch.learning.compton_examples import Examples, simulated_events
 from isowatch.learning.compton_networks import copy_style, fit_orderings, ordering_network
 from isowatch.learning.compton_origins import fit_origins, origin_network, simulated_origins
-from isowatch.learning.training import Schedule, export_onnx
-from isowatch.models import DESCRIPTION_FILE, StoredModel, open_model
+from isowatch.learning.training import CHECKPOINTS, Schedule, export_onnx
+from isowatch.models import StoredModel
 
 OWN_STYLE = STYLES.index("labelled camera")
 FOLDS = 5
@@ -53,7 +53,7 @@ def train_on_simulation(
     simulated: Sequence[Examples], out: Path, *, seed: int = 0, effort: float = 1
 ) -> StoredModel:
     """All three networks, with the weights that `fit_to_camera` starts from."""
-    checkpoints = out / "checkpoints"
+    checkpoints = out / CHECKPOINTS
 
     def schedule(name: str, learning_rate: float) -> Schedule:
         return Schedule(round(effort * STEPS[name]), learning_rate, 0.01, seed, 2000)
@@ -136,8 +136,7 @@ def describe(folder: Path, details: dict[str, Any]) -> StoredModel:
         "features": [FEATURES, GUESS_FEATURES],
         **details,
     }
-    (folder / DESCRIPTION_FILE).write_text(json.dumps(description, indent=1) + "\n")
-    return open_model(folder, "compton")
+    return write_description(folder, description)
 
 
 def _fit_own_style(

@@ -1,14 +1,13 @@
 """A diaphragm evaluation in words, and as a web page."""
 
-import io
 from collections.abc import Mapping
-from datetime import datetime
 from typing import Any
 
 from matplotlib.figure import Figure
 
 from isowatch.learning.reports import percent, render
 from isowatch.models import StoredModel
+from isowatch.pictures.drawing import figure_bytes
 
 
 def headline_figures(figures: Mapping[str, Any]) -> dict[str, str]:
@@ -36,18 +35,15 @@ def headline_figures(figures: Mapping[str, Any]) -> dict[str, str]:
     return lines
 
 
-def report_html(
-    figures: Mapping[str, Any], model: StoredModel, source: str, made_at: datetime
-) -> str:
+def report_html(figures: Mapping[str, Any], model: StoredModel, source: str) -> str:
     tables = {
         key: {name: _cells(part) for name, part in figures[f"by_{key}"].items()}
         for key in ("angle", "side", "machine", "subject")
     }
     return render(
         "diaphragm_report.html",
-        model=model,
-        source=source,
-        made_at=made_at,
+        model,
+        source,
         headlines=headline_figures(figures),
         plot=_plot_by_angle(figures["by_angle"]),
         tables=tables,
@@ -70,9 +66,7 @@ def _plot_by_angle(by_angle: Mapping[str, Mapping[str, Any]]) -> bytes:
     found.plot(angles, [100 * part["found"] for part in by_angle.values()], "o-")
     found.set(ylabel="Found (%)", ylim=(None, 100))
     figure.supxlabel("Source angle, with its opposite; 90° is lateral", fontsize="medium")
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=100)
-    return png.getvalue()
+    return figure_bytes(figure, 100)
 
 
 def _mm(value: float | None) -> str:

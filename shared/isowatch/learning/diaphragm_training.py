@@ -1,20 +1,27 @@
 """Training the diaphragm model from a folder of CTs, and writing a model's folder."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import keras
 import numpy as np
 
+from isowatch.learning.cards import write_with_card
 from isowatch.learning.diaphragm_batches import draw_batch
-from isowatch.learning.diaphragm_card import write_card
 from isowatch.learning.diaphragm_examples import training_examples
 from isowatch.learning.diaphragm_network import build_network, loss
 from isowatch.learning.muon import ConvolutionMuon
-from isowatch.learning.training import Schedule, digest, export_onnx, fastest_precision, train
-from isowatch.models import DESCRIPTION_FILE, StoredModel, open_model
-from isowatch.simulate.collection import read_collection
+from isowatch.learning.patients import subject_record
+from isowatch.learning.training import (
+    CHECKPOINTS,
+    Schedule,
+    digest,
+    export_onnx,
+    fastest_precision,
+    train,
+)
+from isowatch.models import StoredModel
+from isowatch.simulate.collection import read_split
 
 STEPS = 16_000
 FRAMES = 28_000
@@ -22,7 +29,7 @@ FRAMES = 28_000
 
 def train_from_cts(ct_folder: Path, out: Path, *, steps: int = STEPS, seed: int = 0) -> StoredModel:
     """Train on the manifest's `train` split."""
-    subjects = [subject for subject in read_collection(ct_folder) if subject.split == "train"]
+    subjects = read_split(ct_folder, "train")
     frames = min(FRAMES, 10 * steps)  # a short run would never draw more
     examples = training_examples(subjects, frames, seed)
     keras.utils.set_random_seed(seed)
@@ -33,7 +40,7 @@ def train_from_cts(ct_folder: Path, out: Path, *, steps: int = STEPS, seed: int 
         loss,
         lambda rng: draw_batch(examples, rng),
         Schedule(steps, learning_rate=2e-3, weight_decay=0.1, seed=seed),
-        out / "checkpoints",
+        out / CHECKPOINTS,
         data_id=digest([frames, [subject.id for subject in subjects]]),
         optimizer_class=ConvolutionMuon,
     )
@@ -47,11 +54,7 @@ def train_from_cts(ct_folder: Path, out: Path, *, steps: int = STEPS, seed: int 
             "steps": steps,
             "frames": len(examples),
             "seed": seed,
-            "subjects": sorted({subject.subject for subject in subjects}),
-            "collections": {subject.collection: subject.credit for subject in subjects},
+            **subject_record(subjects),
         },
     }
-    (out / DESCRIPTION_FILE).write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
-    model = open_model(out, "diaphragm")
-    write_card(model)
-    return model
+    return write_with_card(out, description)

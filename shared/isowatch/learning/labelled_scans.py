@@ -1,6 +1,5 @@
 """A site's scans with their true regions: a folder for each region, or a table of labels."""
 
-import hashlib
 import re
 import unicodedata
 from collections.abc import Callable, Iterator
@@ -47,11 +46,6 @@ class LabelledScan:
     patient_id: str
     region: Region
     load: Callable[[], Volume]  # raises InputError for a scan that cannot be read
-
-
-def patient_digest(patient_id: str) -> str:
-    """What a fine-tuned model records of a patient, so that an evaluation can recognise them."""
-    return hashlib.sha256(patient_id.encode()).hexdigest()[:16]
 
 
 def read_labelled_scans(path: Path) -> list[LabelledScan]:

@@ -3,7 +3,6 @@
 They run in Keras alone: exporting VGG-16 to ONNX takes more memory than most machines have.
 """
 
-import json
 from dataclasses import asdict, dataclass, replace
 from math import ceil
 from pathlib import Path
@@ -17,13 +16,15 @@ from tqdm import trange
 
 from isowatch.errors import InputError
 from isowatch.geometry.projection import Frame
+from isowatch.learning.cards import write_description
+from isowatch.learning.patients import subject_record
 from isowatch.learning.projection_cases import simulated_cases
-from isowatch.learning.projection_training import split_collection
 from isowatch.learning.training import fastest_precision
-from isowatch.models import DESCRIPTION_FILE, StoredModel, open_model
+from isowatch.models import StoredModel
 from isowatch.projection.classifier import FrameLabel
 from isowatch.projection.normalise import LOG_RANGE, log_normalise
 from isowatch.projection.regions import OUTPUTS, REGIONS
+from isowatch.simulate.collection import read_split
 
 BASELINE_KIND = "projection baseline"
 WEIGHTS_FILE = "model.weights.h5"
@@ -94,7 +95,7 @@ class BaselineRecipe:
 
 
 def train_baseline(ct_folder: Path, out: Path, recipe: BaselineRecipe) -> StoredModel:
-    training, _ = split_collection(ct_folder)
+    training = read_split(ct_folder, "train")
     keras.utils.set_random_seed(recipe.seed)
     baseline = Baseline.build(recipe.architecture, recipe.weights)
     pairs = [
@@ -102,6 +103,8 @@ def train_baseline(ct_folder: Path, out: Path, recipe: BaselineRecipe) -> Stored
         for case in simulated_cases(training, angle_deg=recipe.angle_deg)
         for known in case.frames
     ]
+    if not pairs:
+        raise InputError("No CT of the train split has a landmark, so none shows a region.")
     pictures, labels = map(np.array, zip(*pairs, strict=True))
     steps = recipe.steps or EPOCHS * ceil(len(labels) / BATCH)
     _warm_up(baseline, pictures, labels)
@@ -111,10 +114,8 @@ def train_baseline(ct_folder: Path, out: Path, recipe: BaselineRecipe) -> Stored
     baseline.network.save_weights(out / WEIGHTS_FILE)
     description = {"kind": BASELINE_KIND, "name": recipe.architecture, **asdict(recipe)}
     description["from_timm"] = baseline.from_timm
-    subjects = sorted({subject.subject for subject in training})
-    description["training"] = {"frames": len(labels), "steps": steps, "subjects": subjects}
-    (out / DESCRIPTION_FILE).write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
-    return open_model(out)
+    description["training"] = {"frames": len(labels), "steps": steps, **subject_record(training)}
+    return write_description(out, description)
 
 
 def _compiled(inputs: Any, logits: Any) -> keras.Model:

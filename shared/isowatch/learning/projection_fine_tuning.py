@@ -12,7 +12,7 @@ import numpy as np
 
 from isowatch.errors import InputError
 from isowatch.geometry.projection import Frame, PanelGeometry
-from isowatch.learning.labelled_scans import patient_digest
+from isowatch.learning.patients import hold_out, patient_digest, site_record, trained_on
 from isowatch.learning.projection_cases import NO_REGION, Case, KnownFrame
 from isowatch.learning.projection_clutter import Sheet
 from isowatch.learning.projection_examples import Example, Examples, as_batch
@@ -32,11 +32,15 @@ def fine_tune(
     cases: Iterable[Case], start: StoredModel, out: Path, steps: int = STEPS, seed: int = 0
 ) -> StoredModel:
     """Half of each batch is synthetic, so that classes which the site lacks are not forgotten."""
-    small = [replace(case, frames=_shrunk(case.frames)) for case in cases]
-    patients = sorted({case.subject for case in small if case.frames}, key=patient_digest)
+    small = [
+        replace(case, subject=patient_digest(case.subject), frames=_shrunk(case.frames))
+        for case in cases
+    ]
+    labels = {(case.subject, known.region) for case in small for known in case.frames}
+    patients = {patient for patient, _ in labels}
     if len(patients) < FEWEST_PATIENTS:
         raise InputError(f"Fine-tuning needs {FEWEST_PATIENTS} patients, not {len(patients)}.")
-    held_out = patients[: ceil(HELD_OUT_SHARE * len(patients))]
+    held_out = hold_out(labels, trained_on(start), HELD_OUT_SHARE)
     by_region: dict[str, list[KnownFrame]] = defaultdict(list)
     for known in (k for case in small if case.subject not in held_out for k in case.frames):
         by_region[known.region].append(known)
@@ -52,17 +56,16 @@ def fine_tune(
 
     contents = [[k.region, float(k.frame.intensity.sum())] for pool in pools for k in pool]
     network = Recipe(steps, seed, start=start, learning_rate=LEARNING_RATE).fit(draw, out, contents)
-    seen = {*start.description.get("fine_tuned_on", []), *map(patient_digest, patients)}
     description = {
         "name": out.resolve().name,
         "training": start.description["training"],
         "fine_tuning": {
             "started_from": start.version,
             "steps": steps,
-            "series": len(small),
-            "patients": len(patients),
+            "series": sum(case.subject not in held_out for case in small),
+            "patients": len(patients - held_out),
         },
-        "fine_tuned_on": sorted(seen),
+        **site_record(start, patients, held_out),
     }
     return write_model(
         network, out, description, [c for c in small if c.subject in held_out], start

@@ -2,14 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from datetime import datetime
 from typing import Any
 
 from isowatch.formats.files import Skipped
-from isowatch.learning.labelled_scans import patient_digest
+from isowatch.learning.patients import seen_by
 from isowatch.learning.projection_cases import CROPPED, NEAR_LIMIT_MM
 from isowatch.learning.projection_evaluation import ANSWERS, SECTORS_DEG, Evaluation, Figures
-from isowatch.learning.reports import render
+from isowatch.learning.reports import describe, leak_warning, render
 from isowatch.models import StoredModel
 from isowatch.pictures.projection_study import draw_by_angle, draw_learning_curve
 
@@ -25,11 +24,7 @@ class Report:
 
     @property
     def seen_in_training(self) -> list[str]:
-        training = self.model.description.get("training", {})
-        subjects = {*training.get("subjects", []), *training.get("validation_subjects", [])}
-        digests = self.model.description.get("fine_tuned_on", [])
-        tested = {outcome.subject for outcome in self.evaluation.frames}
-        return sorted(s for s in tested if s in subjects or patient_digest(s) in digests)
+        return seen_by(self.model, (outcome.subject for outcome in self.evaluation.frames))
 
     @property
     def uncropped(self) -> Figures | None:
@@ -50,15 +45,28 @@ class Report:
             "skipped": [asdict(item) for item in self.skipped],
         }
 
-    def as_html(self, made_at: datetime) -> str:
+    def lines(self) -> list[str]:
+        figures = self.evaluation.figures
+        return [
+            self.source,
+            f"Frames right: {describe(figures.frames, 'frames')}",
+            f"Series right: {describe(figures.series, 'series')}",
+            *(
+                f"  {name}, recall: {describe(m.recall, 'frames')}"
+                for name, m in figures.regions.items()
+            ),
+            f"Phantoms called uncertain: {describe(figures.phantom_series, 'series')}",
+            *leak_warning(self.seen_in_training),
+        ]
+
+    def as_html(self) -> str:
         figures, curve = self.evaluation.figures, self.model.description.get("learning_curve")
         has_angles = any(outcome.angle_deg is not None for outcome in self.evaluation.frames)
         return render(
             "projection_report.html",
+            self.model,
+            self.source,
             report=self,
-            model=self.model,
-            source=self.source,
-            made_at=made_at,
             figures=figures,
             answers=ANSWERS,
             near_mm=NEAR_LIMIT_MM,

@@ -1,6 +1,6 @@
 """A site's own projections, in a folder for each region."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
@@ -51,19 +51,22 @@ def _cases(paths: list[Path], folder: Path, entry: str, skipped: list[Skipped]) 
         skipped += [f for f in found if isinstance(f, Skipped) and not isinstance(f, Unneeded)]
         images = [f for f in found if isinstance(f, DicomFile) and f.header.role is Role.PROJECTION]
         for files in group_series(images):
-            series = FrameSeries(latest_versions(files))
-            settle(series)
-            series.frames = series.frames[:: -(-len(series) // FRAMES_PER_SERIES) or 1]
-            frames = [KnownFrame(frame, folder.name.strip().lower()) for _, frame in series]
-            skipped += [Skipped(bad.name, bad.reason) for bad in series.bad_files]
             name = files[0].name
             with suppress(ValueError):
                 name = str(Path(name).relative_to(folder.parent))
-            header = files[0].header
-            if frames:
-                yield Case(
-                    name,
-                    header.patient_id or entry or name,
-                    header.machine or "no machine named",
-                    frames,
-                )
+            yield from series_cases(files, folder.name.strip().lower(), name, skipped, entry)
+
+
+def series_cases(
+    files: Sequence[DicomFile], region: str, name: str, skipped: list[Skipped], patient: str = ""
+) -> Iterator[Case]:
+    """One case, unless no frame of the series can be read."""
+    series = FrameSeries(latest_versions(files))
+    settle(series)
+    series.frames = series.frames[:: -(-len(series) // FRAMES_PER_SERIES) or 1]
+    frames = [KnownFrame(frame, region) for _, frame in series]
+    skipped += [Skipped(bad.name, bad.reason) for bad in series.bad_files]
+    header = files[0].header
+    if frames:
+        subject = header.patient_id or patient or name
+        yield Case(name, subject, header.machine or "no machine named", frames)

@@ -1,6 +1,5 @@
 """Training the projection model from a folder of CTs, and writing a model's folder."""
 
-import json
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -17,12 +16,14 @@ from isowatch.errors import InputError
 from isowatch.formats.files import file_digest
 from isowatch.geometry.projection import Frame
 from isowatch.learning import projection_network as networks
-from isowatch.learning.projection_card import write_card
+from isowatch.learning.cards import write_with_card
+from isowatch.learning.patients import patient_digest, site_record, subject_record, trained_on
 from isowatch.learning.projection_cases import NO_REGION, Case, phantom_cases, simulated_cases
 from isowatch.learning.projection_evaluation import evaluate
 from isowatch.learning.projection_examples import Examples
 from isowatch.learning.projection_sources import ct_sources, synthetic_sources
 from isowatch.learning.training import (
+    CHECKPOINTS,
     DrawBatch,
     Schedule,
     digest,
@@ -30,14 +31,13 @@ from isowatch.learning.training import (
     fastest_precision,
     train,
 )
-from isowatch.models import DESCRIPTION_FILE, StoredModel, open_model
+from isowatch.models import StoredModel
 from isowatch.projection.classifier import MODEL_KIND, FrameLabel, ProjectionClassifier, label_of
 from isowatch.projection.normalise import CHANNELS, GRID, to_grid
 from isowatch.projection.regions import CLASSES, REGIONS
 from isowatch.simulate.cbct_source import landmark_heights
-from isowatch.simulate.collection import Subject, read_collection
+from isowatch.simulate.collection import Subject, read_split
 
-CHECKPOINTS = "checkpoints"
 STEPS = 8_000
 BATCH = 32
 CURVE_SHARES = (0.1, 0.35, 1.0)
@@ -75,20 +75,19 @@ class Recipe:
         return bare
 
 
-def split_collection(ct_folder: Path) -> tuple[list[Subject], list[Subject]]:
-    subjects = read_collection(ct_folder)
-    training, validation = ([s for s in subjects if s.split == x] for x in ("train", "validation"))
-    if not training or not validation:
-        raise InputError(f"{ct_folder} needs CTs in both the train and the validation split.")
-    return training, validation
-
-
 def train_from_cts(ct_folder: Path, out: Path, recipe: Recipe, curve_steps: int = 0) -> StoredModel:
     """Train on the manifest's `train` split and calibrate on its `validation` split.
 
     With `curve_steps`, shorter runs on shares of the training CTs give a learning curve.
     """
-    training, validation = split_collection(ct_folder)
+    training, validation = read_split(ct_folder, "train"), read_split(ct_folder, "validation")
+    start = recipe.start
+    trained_before = trained_on(start) if start else set()
+    for subject in validation:
+        if patient_digest(subject.subject) in trained_before:
+            raise InputError(
+                f"The starting model trained on {subject.subject}, who is for validation."
+            )
     rng = np.random.default_rng(recipe.seed)
     scale = min(1.0, recipe.steps / 500)  # a short run would never draw more
     synthetic = list(
@@ -112,21 +111,21 @@ def train_from_cts(ct_folder: Path, out: Path, recipe: Recipe, curve_steps: int 
             estimates = {name: getattr(m, measure) for name, m in figures.regions.items()}
             point[measure] = {name: e and round(e.value, 4) for name, e in estimates.items()}
         curve.append(point)
+    before = start.description.get("training", {}) if start else {}
     description = {
         "name": "projection",
         "training": {
             "steps": recipe.steps,
             "frames": recipe.steps * BATCH,
             "seed": recipe.seed,
-            "pretrained_trunk": bool(recipe.trunk),
-            "started_from": recipe.start and recipe.start.version,
-            "subjects": sorted({subject.subject for subject in training}),
-            "validation_subjects": sorted({subject.subject for subject in validation}),
-            "collections": {subject.collection: subject.credit for subject in training},
+            "pretrained_trunk": bool(recipe.trunk or before.get("pretrained_trunk")),
+            "started_from": start and start.version,
+            **subject_record(training, validation, start),
         },
+        **(site_record(start, (), start.description.get("held_out", ())) if start else {}),
         "learning_curve": curve,
     }
-    return write_model(network, out, description, held_out, recipe.start)
+    return write_model(network, out, description, held_out, start)
 
 
 def write_model(
@@ -151,10 +150,7 @@ def write_model(
     for name, judged in scored.items():
         frames = evaluate(judged.classify, held_out).frames
         check |= {"frames": len(frames), name: sum(outcome.right for outcome in frames)}
-    (out / DESCRIPTION_FILE).write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
-    model = open_model(out, MODEL_KIND)
-    write_card(model)
-    return model
+    return write_with_card(out, description)
 
 
 def _temperature(classifier: ProjectionClassifier, cases: Sequence[Case]) -> float:

@@ -9,11 +9,16 @@ from tqdm import tqdm
 from isowatch.errors import InputError
 from isowatch.geometry.anatomy import Region
 from isowatch.learning import metrics
-from isowatch.learning.labelled_scans import LabelledScan, patient_digest
+from isowatch.learning.labelled_scans import LabelledScan
+from isowatch.learning.patients import seen_by
 from isowatch.models import StoredModel
 from isowatch.pictures.region import draw_region
 from isowatch.region.labeller import RegionLabeller
-from isowatch.simulate.collection import EvaluationScan, evaluation_scans, read_collection
+from isowatch.simulate.collection import (
+    EvaluationScan,
+    evaluation_scans,
+    read_split,
+)
 
 UNCERTAIN, UNREADABLE = "uncertain", "unreadable"
 ANSWERS = (*Region, UNCERTAIN, UNREADABLE)
@@ -78,9 +83,7 @@ def simulated_cases(
     ct_folder: Path, model: StoredModel, scans_per_ct: int
 ) -> tuple[Iterator[Case], int]:
     """Scans of a collection's test subjects, simulated as they are asked for, and their number."""
-    subjects = [subject for subject in read_collection(ct_folder) if subject.split == "test"]
-    if not subjects:
-        raise InputError(f"The manifest in {ct_folder} has no CT whose split is test.")
+    subjects = read_split(ct_folder, "test")
     trained_collections = model.description.get("training", {}).get("collections", {})
 
     def case(simulated: EvaluationScan) -> Case:
@@ -158,16 +161,9 @@ def summarise(outcomes: Sequence[Outcome], model: StoredModel) -> Figures:
             [bool(outcome.answer_is_in_scan) for outcome in with_spans],
             [outcome.patient_id for outcome in with_spans],
         ),
-        patients_seen_in_training=_seen_in_training(set(patients), model),
+        patients_seen_in_training=tuple(seen_by(model, patients)),
     )
 
 
 def _accuracy(outcomes: Sequence[Outcome]) -> metrics.Estimate | None:
     return metrics.proportion([o.right for o in outcomes], [o.patient_id for o in outcomes])
-
-
-def _seen_in_training(patients: set[str], model: StoredModel) -> tuple[str, ...]:
-    training = model.description.get("training", {})
-    subjects = {*training.get("subjects", ()), *training.get("validation_subjects", ())}
-    digests = set(model.description.get("fine_tuned_on", ()))
-    return tuple(sorted(p for p in patients if p in subjects or patient_digest(p) in digests))

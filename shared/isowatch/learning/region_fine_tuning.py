@@ -12,7 +12,8 @@ from tqdm import tqdm
 
 from isowatch.errors import InputError
 from isowatch.geometry.anatomy import Region, RegionSpan
-from isowatch.learning.labelled_scans import LabelledScan, patient_digest
+from isowatch.learning.labelled_scans import LabelledScan
+from isowatch.learning.patients import hold_out, patient_digest, site_record, trained_on
 from isowatch.learning.region_batches import draw_batch
 from isowatch.learning.region_examples import (
     Example,
@@ -22,8 +23,8 @@ from isowatch.learning.region_examples import (
     usable_slabs,
 )
 from isowatch.learning.region_network import class_loss, distance_loss, load_network
-from isowatch.learning.region_training import CHECKPOINTS, write_model
-from isowatch.learning.training import Schedule, digest, train
+from isowatch.learning.region_training import write_model
+from isowatch.learning.training import CHECKPOINTS, Schedule, digest, train
 from isowatch.models import StoredModel
 from isowatch.region.evidence import weigh
 from isowatch.region.labeller import RegionLabeller
@@ -64,9 +65,8 @@ def fine_tune(
     network, before = load_network(start.path), RegionLabeller(start)
     site, skipped = _read(scans, before)
     _need_two({scan.patient for scan in site}, skipped)
-    seen_before = set(start.description.get("fine_tuned_on", []))
-    trained_before = seen_before - set(start.description.get("held_out", []))
-    held_out_patients = hold_out([(scan.patient, scan.region) for scan in site], trained_before)
+    labels = [(scan.patient, scan.region) for scan in site]
+    held_out_patients = hold_out(labels, trained_on(start), HELD_OUT_SHARE)
     training = [scan.example for scan in site if scan.patient not in held_out_patients]
     held_out = [scan.example for scan in site if scan.patient in held_out_patients]
 
@@ -101,8 +101,7 @@ def fine_tune(
         "name": out.resolve().name,
         "calibration": start.description["calibration"],
         "training": start.description.get("training", {}),
-        "fine_tuned_on": sorted(seen_before | {scan.patient for scan in site}),
-        "held_out": sorted(held_out_patients),
+        **site_record(start, (scan.patient for scan in site), held_out_patients),
         "fine_tuning": {
             "started_from": f"{start.name} {start.version}",
             "steps": steps,
@@ -113,27 +112,6 @@ def fine_tune(
     }
     checks = {"held_out_patients": held_out, "procedural_and_phantom": unrehearsed}
     return write_model(network, out, description, held_out, checks, before)
-
-
-def hold_out(labels: Sequence[tuple[str, Region]], trained_before: set[str]) -> set[str]:
-    """A fifth of each region's patients, from those that the starting model never trained on.
-
-    A region's only patient stays in training, unless nobody else can be held out.
-    """
-    region_of = dict(sorted(labels))
-    fresh = [patient for patient in region_of if patient not in trained_before]
-    if not fresh:
-        raise InputError(
-            "The starting model has trained on all of these patients, so none is left to check it"
-            " on. Add new patients, or start from the shipped model."
-        )
-    chosen: set[str] = set()
-    for region in Region:
-        size = sum(other == region for other in region_of.values())
-        candidates = [patient for patient in fresh if region_of[patient] == region]
-        if size > 1:
-            chosen.update(candidates[: max(1, round(HELD_OUT_SHARE * size))])
-    return chosen or {fresh[0]}
 
 
 def _need_two(patients: set[str], skipped: Sequence[str] = ()) -> None:

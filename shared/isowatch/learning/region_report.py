@@ -1,16 +1,15 @@
 """An evaluation of a region model as one HTML page that needs nothing else, or as JSON."""
 
-import io
 from dataclasses import asdict
-from datetime import datetime
 from typing import Any
 
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from isowatch.learning.metrics import Estimate, Reliability
-from isowatch.learning.region_evaluation import ANSWERS, Evaluation
-from isowatch.learning.reports import percent, render
+from isowatch.learning.metrics import Reliability
+from isowatch.learning.region_evaluation import ANSWERS, Evaluation, Figures
+from isowatch.learning.reports import describe, leak_warning, render
+from isowatch.pictures.drawing import figure_bytes
 
 
 def report_json(evaluation: Evaluation) -> dict[str, Any]:
@@ -22,28 +21,30 @@ def report_json(evaluation: Evaluation) -> dict[str, Any]:
     }
 
 
-def report_html(evaluation: Evaluation, source: str, made_at: datetime) -> str:
-    """`source` says what the scans are, and whether they are simulated."""
+def report_html(evaluation: Evaluation, source: str) -> str:
     calibration = evaluation.figures.calibration
     misses = [outcome for outcome in evaluation.outcomes if not outcome.right]
     return render(
         "region_report.html",
-        model=evaluation.model,
+        evaluation.model,
+        source,
         figures=evaluation.figures,
         worst=evaluation.worst,
         misses=sorted(misses, key=lambda outcome: -outcome.severity),
         answers=ANSWERS,
         calibration_png=_draw_calibration(calibration) if calibration else None,
-        source=source,
-        made_at=made_at,
     )
 
 
-def describe(estimate: Estimate) -> str:
-    return (
-        f"{percent(estimate.value)} (95% interval {percent(estimate.low)} to"
-        f" {percent(estimate.high)}; scans: {estimate.cases}, patients: {estimate.patients})"
-    )
+def report_lines(figures: Figures, source: str) -> list[str]:
+    recalls = {name: metrics.recall for name, metrics in figures.regions.items()}
+    return [
+        source,
+        f"Right: {describe(figures.accuracy, 'scans')}",
+        ", ".join(f"{count} {answer}" for answer, count in figures.answers.items()),
+        *(f"  {name}: {describe(e, 'scans')}" for name, e in (recalls | figures.groups).items()),
+        *leak_warning(figures.patients_seen_in_training),
+    ]
 
 
 def _draw_calibration(calibration: Reliability) -> bytes:
@@ -61,6 +62,4 @@ def _draw_calibration(calibration: Reliability) -> bytes:
         axis.set_major_formatter(PercentFormatter(1))
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside upper center", ncols=2, frameon=False)
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=160)
-    return png.getvalue()
+    return figure_bytes(figure, 160)

@@ -1,6 +1,5 @@
 """Training the region model from a folder of CTs, and writing a model's folder."""
 
-import json
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from pathlib import Path
@@ -9,10 +8,10 @@ from typing import Any
 import keras
 import numpy as np
 
-from isowatch.errors import InputError
+from isowatch.learning.cards import write_with_card
+from isowatch.learning.patients import subject_record
 from isowatch.learning.region_batches import draw_batch
 from isowatch.learning.region_calibration import UNFITTED, fit_calibration
-from isowatch.learning.region_card import write_card
 from isowatch.learning.region_examples import Example, examples_of, training_examples
 from isowatch.learning.region_network import (
     WEIGHTS_FILE,
@@ -21,13 +20,12 @@ from isowatch.learning.region_network import (
     distance_loss,
     serving_part,
 )
-from isowatch.learning.training import Schedule, digest, export_onnx, train
-from isowatch.models import DESCRIPTION_FILE, StoredModel, open_model
+from isowatch.learning.training import CHECKPOINTS, Schedule, digest, export_onnx, train
+from isowatch.models import StoredModel
 from isowatch.region.labeller import MODEL_KIND, RegionLabeller
 from isowatch.region.spans import dominant_region
-from isowatch.simulate.collection import evaluation_scans, read_collection
+from isowatch.simulate.collection import evaluation_scans, read_split
 
-CHECKPOINTS = "checkpoints"
 STEPS = 7_000
 SCANS = 7_000
 VALIDATION_SCANS_PER_CT = 30
@@ -35,13 +33,7 @@ VALIDATION_SCANS_PER_CT = 30
 
 def train_from_cts(ct_folder: Path, out: Path, *, steps: int = STEPS, seed: int = 0) -> StoredModel:
     """Train on the manifest's `train` split and calibrate on its `validation` split."""
-    subjects = read_collection(ct_folder)
-    training, validation = (
-        [subject for subject in subjects if subject.split == split]
-        for split in ("train", "validation")
-    )
-    if not training or not validation:
-        raise InputError(f"{ct_folder} needs CTs in both the train and the validation split.")
+    training, validation = read_split(ct_folder, "train"), read_split(ct_folder, "validation")
     scans = min(SCANS, 4 * steps)  # a short run would never draw more
     examples = training_examples(training, scans, seed)
     keras.utils.set_random_seed(seed)
@@ -64,9 +56,7 @@ def train_from_cts(ct_folder: Path, out: Path, *, steps: int = STEPS, seed: int 
             "steps": steps,
             "scans": len(examples),
             "seed": seed,
-            "subjects": sorted({subject.subject for subject in training}),
-            "validation_subjects": sorted({subject.subject for subject in validation}),
-            "collections": {subject.collection: subject.credit for subject in training},
+            **subject_record(training, validation),
         },
     }
     return write_model(network, out, description, held_out, {"validation_cts": held_out})
@@ -97,10 +87,7 @@ def write_model(
         | ({"right_before": count_right(before, examples)} if before else {})
         for name, examples in checks.items()
     }
-    (out / DESCRIPTION_FILE).write_text(json.dumps(description, indent=2) + "\n", encoding="utf-8")
-    model = open_model(out, MODEL_KIND)
-    write_card(model)
-    return model
+    return write_with_card(out, description)
 
 
 def count_right(labeller: RegionLabeller, examples: Sequence[Example]) -> int:

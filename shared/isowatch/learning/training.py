@@ -1,10 +1,8 @@
 """The training loop, its checkpoints and the ONNX export, for any Keras model."""
 
 import contextlib
-import hashlib
 import io
-import json
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -14,9 +12,11 @@ import numpy as np
 from tqdm import tqdm
 
 from isowatch.errors import InputError
+from isowatch.keys import key_of
 from isowatch.models import StoredModel
 
 DrawBatch = Callable[[np.random.Generator], tuple[Any, Any]]
+CHECKPOINTS = "checkpoints"
 WARM_UP_SHARE = 0.04
 
 
@@ -102,6 +102,6 @@ def export_onnx(model: keras.Model, path: Path, example: Any) -> None:
         np.testing.assert_allclose(found, wanted, 1e-2, 1e-2, err_msg=f"{path} is a wrong export.")
 
 
-def digest(value: Any) -> str:
-    """A short name for anything that JSON can hold."""
-    return hashlib.sha256(json.dumps(value, sort_keys=True).encode()).hexdigest()[:16]
+def digest(parts: Iterable[object]) -> str:
+    """A short name for JSON values. Checkpoints on users' disks go by it."""
+    return key_of(*parts)[:16]

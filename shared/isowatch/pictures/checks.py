@@ -1,6 +1,5 @@
 """The pictures that let a person decide an image check: cuts through the target, in true aspect."""
 
-import io
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -15,7 +14,7 @@ from isowatch.geometry.rigid import Matrix, Points, carry, invert, rigid
 from isowatch.geometry.targets import Reference
 from isowatch.geometry.volume import AIR_HU, Volume
 from isowatch.matching.grids import extent_mm
-from isowatch.pictures.region import BACKGROUND, FAINT, MARGIN, TEXT
+from isowatch.pictures.drawing import FAINT, MARGIN, TEXT, new_page, page_png
 
 PANEL = 300
 GAP = 30
@@ -168,9 +167,7 @@ def _page(
     # Pillow's own font has no glyphs beyond Latin-1.
     lines = textwrap.wrap(judgement.reason.encode("latin-1", "replace").decode("latin-1"), 135)[:5]
     header, row_height = 52 + 19 * len(lines), PANEL + 62
-    page = Image.new("RGB", (WIDTH, header + row_height * len(rows)), BACKGROUND)
-    pen = ImageDraw.Draw(page)
-    pen.font = ImageFont.load_default(14)
+    page, pen = new_page(WIDTH, header + row_height * len(rows))
     heading = f"{title}: {judgement.verdict.replace('_', ' ')}"
     colour = _VERDICT_COLOURS.get(judgement.verdict, TEXT)
     pen.text((MARGIN, 12), heading, colour, ImageFont.load_default(22))
@@ -186,9 +183,7 @@ def _page(
             places = ((-8, half), (PANEL + 8, half), (half, -9), (half, PANEL + 9))
             for letter, (x, y) in zip(cut.view[3], places, strict=True):
                 pen.text((left + x, top + 38 + y), letter, FAINT, anchor="mm")
-    png = io.BytesIO()
-    page.save(png, "PNG", compress_level=1)
-    return png.getvalue()
+    return page_png(page, compress_level=1)
 
 
 def _mark_plan(panel: Image.Image, cut: _Cut, reference: Reference) -> None:

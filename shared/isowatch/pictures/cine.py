@@ -1,7 +1,6 @@
 """A projection as people read it, and a breathing trace that a cursor can follow."""
 
 from collections.abc import Mapping, Sequence
-from io import BytesIO
 from typing import Any
 
 import numpy as np
@@ -9,6 +8,7 @@ from numpy.typing import NDArray
 from PIL import Image
 
 from isowatch.geometry.projection import Frame
+from isowatch.pictures.drawing import figure_bytes
 
 DOME_COLOURS = {"right": "#ffb43c", "left": "#4fd8ff"}
 LONGEST_SIDE = 640
@@ -71,6 +71,4 @@ def draw_trace(frames: Sequence[Mapping[str, Any]]) -> bytes:
     axes.tick_params(colors=_TRACE_INK, labelsize=9)
     axes.spines[:].set_color("#647183")
     axes.legend(loc=(0, 1), ncols=2, frameon=False, labelcolor=_TRACE_INK, fontsize=9)
-    png = BytesIO()
-    figure.savefig(png, format="png", dpi=180, transparent=True)
-    return png.getvalue()
+    return figure_bytes(figure, 180, transparent=True)

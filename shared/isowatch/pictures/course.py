@@ -1,6 +1,5 @@
 """A course's trends: couch shifts, outline, breathing and proton range."""
 
-import io
 from collections.abc import Sequence
 from functools import lru_cache
 from typing import Literal, NamedTuple
@@ -9,6 +8,7 @@ import numpy as np
 
 from isowatch.checks.verdict import Verdict
 from isowatch.course.summary import FractionLine
+from isowatch.pictures.drawing import figure_bytes
 
 _PANELS = {  # by the key of the trend: its title, its check and its curves
     "shift_mm": ("Couch correction", "shift", ("left", "posterior", "superior")),
@@ -93,6 +93,4 @@ def draw_trends(trends: tuple[Trend, ...], form: Literal["png", "svg"]) -> bytes
         axes.grid(axis="y", color="#e3e7ec")
         if flagged.any() or len(trend.curves) > 1:
             axes.legend(loc="upper left", ncols=4, fontsize=8, frameon=False, borderaxespad=0)
-    picture = io.BytesIO()
-    figure.savefig(picture, format=form, dpi=130, transparent=True)
-    return picture.getvalue()
+    return figure_bytes(figure, 130, form, transparent=True)

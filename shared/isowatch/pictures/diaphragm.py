@@ -1,6 +1,5 @@
 """Key frames with their domes, over the breathing trace."""
 
-import io
 import textwrap
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -14,7 +13,7 @@ from isowatch.diaphragm.dome import SIDES, Dome, Side
 from isowatch.diaphragm.scan import TrackedScan
 from isowatch.diaphragm.view import geometry_of
 from isowatch.geometry.projection import Frame
-from isowatch.pictures.region import BACKGROUND, FAINT, MARGIN, TEXT, WIDTH
+from isowatch.pictures.drawing import FAINT, MARGIN, TEXT, WIDTH, new_page, page_png, ticks
 
 SIDE_COLOURS: dict[Side, str] = {"right": "#ffb000", "left": "#35c8ff"}
 EVENT_COLOUR, GRID_COLOUR = "#ff5f5f", "#333b44"
@@ -84,10 +83,8 @@ def draw_tracking(tiles: Sequence[Tile], scan: TrackedScan | None, title: str, l
     plot_top = _HEADER + 2 * _CAPTION + height + _GAP
     traces = [Trace.of_side(scan.frames, each) for each in SIDES] if scan else []
     has_plot = sum(np.isfinite(trace.z_mm).sum() for trace in traces) > 2
-    page = Image.new("RGB", (WIDTH, plot_top + has_plot * (_PLOT + _AXIS)), BACKGROUND)
-    pen = ImageDraw.Draw(page)
+    page, pen = new_page(WIDTH, plot_top + has_plot * (_PLOT + _AXIS))
     pen.text((MARGIN, 14), title[:1].upper() + title[1:], TEXT, ImageFont.load_default(24))
-    pen.font = ImageFont.load_default(14)
     pen.text((MARGIN, 46), textwrap.shorten(line, 125), TEXT)
     for at, each in enumerate(SIDES):
         pen.text((WIDTH - MARGIN - 180 + 100 * at, 22), f"{each} dome", SIDE_COLOURS[each])
@@ -99,9 +96,7 @@ def draw_tracking(tiles: Sequence[Tile], scan: TrackedScan | None, title: str, l
         page.paste(marked, (left, _HEADER + _CAPTION))
     if scan and has_plot:
         _draw_traces(pen, scan, traces, plot_top)
-    png = io.BytesIO()
-    page.save(png, "PNG", compress_level=3)
-    return png.getvalue()
+    return page_png(page)
 
 
 def _with_domes(tile: Tile) -> Image.Image:
@@ -126,11 +121,11 @@ def _draw_traces(
     x = np.interp(along, along[[0, -1]], (left, right))
     note = "Apex above the isocentre (mm). Dots are predicted."
     pen.text((MARGIN, top - _CAPTION), note, FAINT)
-    for tick in _ticks(*span_mm):
+    for tick in ticks(*span_mm, most=7):
         level = np.interp(tick, span_mm, (bottom, top))
         pen.line((left, level, right, level), GRID_COLOUR)
         pen.text((left - 6, level), f"{tick:g}", FAINT, anchor="rm")
-    for tick in _ticks(along[0], along[-1]):
+    for tick in ticks(along[0], along[-1], most=7, least_step=0.1 if is_timed else 1):
         label = f"{tick:g} s" if is_timed else f"frame {tick:g}"
         pen.text((np.interp(tick, along, x), bottom + 8), label, FAINT, anchor="mt")
     for at, frame in enumerate(scan.frames):
@@ -148,10 +143,3 @@ def _draw_traces(
                 pen.line((x[at - 1], y[at - 1], x[at], y[at]), colour, 2)
             else:
                 pen.circle((x[at], y[at]), 1.5, colour)
-
-
-def _ticks(low: float, high: float) -> NDArray[np.float64]:
-    rough = max(high - low, 1e-6) / 7
-    steps = 10 ** np.floor(np.log10(rough)) * np.array([1, 2, 5, 10])
-    step = steps[steps >= rough][0]
-    return np.asarray(step * np.arange(np.ceil(low / step), np.floor(high / step) + 1) + 0.0)

@@ -1,11 +1,12 @@
 """An audit's figures over the months, a line for each machine."""
 
-import io
 from functools import lru_cache
 from itertools import cycle
 from typing import Any
 
 import numpy as np
+
+from isowatch.pictures.drawing import figure_bytes
 
 Line = tuple[str, tuple[tuple[str, float], ...]]  # a machine; months as 2027-01, with their values
 Panel = tuple[str, tuple[Line, ...]]
@@ -51,6 +52,4 @@ def draw_months(panels: tuple[Panel, ...]) -> bytes:
     names = [machine.replace("$", r"\$")[:20] or "unnamed" for machine in machines]
     samples = [Line2D([], [], **styles[machine]) for machine in machines]
     figure.legend(samples, names, loc="lower center", ncols=_LEGEND_COLUMNS, frameon=False)
-    picture = io.BytesIO()
-    figure.savefig(picture, format="png", dpi=130)
-    return picture.getvalue()
+    return figure_bytes(figure, 130)

@@ -8,7 +8,8 @@ from matplotlib.figure import Figure
 
 from isowatch.geometry.anatomy import RegionSpan
 from isowatch.geometry.volume import Volume
-from isowatch.pictures.region import BACKGROUND, FAINT, REGION_COLOURS, TEXT, WINDOW_HU
+from isowatch.pictures.drawing import BACKGROUND, FAINT, TEXT
+from isowatch.pictures.region import REGION_COLOURS, WINDOW_HU
 
 
 def save_preview(path: Path, volume: Volume, title: str, spans: Sequence[RegionSpan] = ()) -> None:

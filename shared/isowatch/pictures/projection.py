@@ -1,6 +1,5 @@
 """Frames of a scan with their mid-planes and Grad-CAM, over a strip of every frame's answer."""
 
-import io
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -9,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from isowatch.geometry.projection import Frame
-from isowatch.pictures.region import BACKGROUND, FAINT, HEAT_COLOUR, MARGIN, TEXT, WIDTH
+from isowatch.pictures.drawing import FAINT, HEAT_COLOUR, MARGIN, TEXT, WIDTH, new_page, page_png
 from isowatch.projection.classifier import Explanation, FrameLabel, SeriesLabel
 from isowatch.projection.normalise import GRID, log_normalise
 from isowatch.projection.regions import REGIONS
@@ -38,8 +37,7 @@ def draw_projections(keys: Sequence[KeyFrame], label: SeriesLabel) -> bytes:
     rows = 2 if len(keys) > 1 else 1
     strip_top = _HEADER + _CAPTION + rows * (side + _GAP) + _CAPTION
     height = strip_top + (_STRIP + 2 * _CAPTION + _GAP if len(label.frames) > 1 else _GAP)
-    page = Image.new("RGB", (WIDTH, height), BACKGROUND)
-    pen = ImageDraw.Draw(page)
+    page, pen = new_page(WIDTH, height)
     _write_heading(pen, label)
     for at, key in enumerate(keys):
         left, top = MARGIN + at * (side + _GAP), _HEADER + _CAPTION
@@ -54,9 +52,7 @@ def draw_projections(keys: Sequence[KeyFrame], label: SeriesLabel) -> bytes:
     pen.text((MARGIN, strip_top - _CAPTION - 4), legend, FAINT)
     if len(label.frames) > 1:
         _draw_strip(pen, label.frames, strip_top)
-    png = io.BytesIO()
-    page.save(png, "PNG", compress_level=3)
-    return png.getvalue()
+    return page_png(page)
 
 
 def _colour(label: FrameLabel) -> str:
@@ -66,7 +62,6 @@ def _colour(label: FrameLabel) -> str:
 def _write_heading(pen: ImageDraw.ImageDraw, label: SeriesLabel) -> None:
     title = (label.region or "uncertain").capitalize()
     pen.text((MARGIN, 14), title, _colour(label), ImageFont.load_default(24))
-    pen.font = ImageFont.load_default(14)
     shares = ", ".join(f"{region} {p:.0%}" for region, p in label.probabilities.items())
     pen.text((MARGIN, 46), textwrap.shorten(label.reason or shares, 120), TEXT)
 

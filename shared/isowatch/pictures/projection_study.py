@@ -1,10 +1,11 @@
 """The paper's plots of a projection model: by angle, and by the size of its training set."""
 
-import io
 from collections.abc import Mapping, Sequence
 
 import numpy as np
 from matplotlib.figure import Figure
+
+from isowatch.pictures.drawing import figure_bytes
 
 COLOURS = {"precision": "#c2188f", "recall": "#0097b2", "frames": "#e0b000"}
 
@@ -32,7 +33,7 @@ def draw_by_angle(angles_deg: Sequence[int], curves: Curves) -> bytes:
     figure.legend(
         *panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=3, frameon=False
     )
-    return _png(figure)
+    return figure_bytes(figure, 110)
 
 
 def draw_learning_curve(sizes: Sequence[int], curves: Curves) -> bytes:
@@ -44,10 +45,4 @@ def draw_learning_curve(sizes: Sequence[int], curves: Curves) -> bytes:
         axes.set(title=region.capitalize(), xlabel="Training CTs", xticks=sizes, ylim=(0, 1.05))
         axes.spines[["top", "right"]].set_visible(False)
     panels[0].legend(frameon=False)
-    return _png(figure)
-
-
-def _png(figure: Figure) -> bytes:
-    png = io.BytesIO()
-    figure.savefig(png, format="png", dpi=110)
-    return png.getvalue()
+    return figure_bytes(figure, 110)

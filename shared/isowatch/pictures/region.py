@@ -1,6 +1,5 @@
 """A scan from the front and the side, with its regions and what the network looked at."""
 
-import io
 import textwrap
 from dataclasses import dataclass
 
@@ -10,19 +9,16 @@ from PIL import Image, ImageDraw, ImageFont
 
 from isowatch.geometry.anatomy import Region
 from isowatch.geometry.volume import AIR_HU, Volume
+from isowatch.pictures.drawing import FAINT, HEAT_COLOUR, MARGIN, TEXT, WIDTH, new_page, page_png
 from isowatch.region.body import PIXEL_MM
 from isowatch.region.labeller import Activation, RegionLabel
 from isowatch.region.slabs import SLAB_PIXELS
 
-WIDTH = 900
-MARGIN = 24
 HEADER = 64
 LEGEND_WIDTH = 150
 MAX_VIEW_HEIGHT = 420
 WINDOW_HU = (-700, 700)
 VIEW_THICKNESS_MM = 3.0
-BACKGROUND, TEXT, FAINT = "#11161c", "#e8edf2", "#93a1af"
-HEAT_COLOUR = "#ff5a1f"
 REGION_COLOURS = {
     Region.HEAD_NECK: "#56b4e9",
     Region.THORAX_ABDOMEN: "#2fd0a0",
@@ -54,9 +50,7 @@ def draw_region(volume: Volume, label: RegionLabel) -> bytes:
         heated = [_with_heat(view, label.activation) for view in views]
         rows.append(("Grad-CAM: the orange parts decided", heated))
     row_height = views[0].image.height + 2 * MARGIN
-    page = Image.new("RGB", (WIDTH, HEADER + row_height * len(rows)), BACKGROUND)
-    pen = ImageDraw.Draw(page)
-    pen.font = ImageFont.load_default(14)
+    page, pen = new_page(WIDTH, HEADER + row_height * len(rows))
     _write_heading(pen, label)
     for number, (caption, images) in enumerate(rows):
         left, top = MARGIN, HEADER + MARGIN + number * row_height
@@ -68,9 +62,7 @@ def draw_region(volume: Volume, label: RegionLabel) -> bytes:
             pen.text((left - MARGIN, top), textwrap.fill(caption, 20), FAINT)
         else:
             _mark_spans(pen, label, views[0], left - MARGIN, top)
-    png = io.BytesIO()
-    page.save(png, "PNG", compress_level=1)
-    return png.getvalue()
+    return page_png(page, compress_level=1)
 
 
 def _views(volume: Volume) -> list[_View]:

@@ -32,7 +32,14 @@ class LabelledTable:
 
     def batches(self) -> Iterator[tuple[EventBatch, Floats]]:
         """Each batch with its usable events' probabilities."""
-        with tqdm(total=self.table.events, unit=" events", delay=2, leave=False) as bar:
+        with tqdm(
+            desc="Classifying",
+            total=self.table.events,
+            leave=False,
+            unit=" events",
+            delay=2,
+            disable=None,
+        ) as bar:
             for batch in self.table.batches():
                 yield batch, self._classifier.probabilities(batch.hits, self._conditions)
                 bar.update(len(batch.rows))

@@ -1,22 +1,28 @@
 """A folder of CTs with landmarks, and the scans simulated from it to measure a model."""
 
 import zlib
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, fields
+from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import SimpleITK as sitk
+import pandas as pd
 
 from isowatch.errors import InputError
 from isowatch.formats.tables import Column, read_table
+from isowatch.formats.volumes import read_nifti
 from isowatch.geometry.anatomy import Anatomy, Landmarks, Region
 from isowatch.geometry.volume import AIR_HU, Volume
 from isowatch.simulate.cbct import ScanSource, SimulatedCbct, simulate_cbct
+from isowatch.simulate.cbct_source import TYPICAL_HEIGHTS_MM
 
 SPLITS = ("train", "validation", "test")
+_CREDIT = ("credit", "licence")
 LANDMARK_COLUMNS = [field.name.removesuffix("_mm") for field in fields(Landmarks)]
+TYPICAL_MM = dict(zip(LANDMARK_COLUMNS, TYPICAL_HEIGHTS_MM.tolist(), strict=True))
+TYPICAL_MM["left_dome"] = TYPICAL_MM["right_dome"]  # either may be the higher
 
 
 @dataclass(frozen=True)
@@ -32,11 +38,7 @@ class Subject:
     landmarks: Landmarks
 
     def load(self) -> Anatomy:
-        try:
-            image = sitk.ReadImage(self.path)
-        except RuntimeError as error:
-            raise InputError(f"{self.path} is missing or is not a NIfTI volume.") from error
-        return Anatomy(Volume.from_image(image), self.landmarks)
+        return Anatomy(read_nifti(self.path), self.landmarks)
 
 
 @dataclass(frozen=True)
@@ -52,32 +54,53 @@ def read_collection(folder: Path) -> list[Subject]:
     if not manifest.is_file():
         raise InputError(f"{folder} has no manifest.csv.")
     columns = [Column(name, "text") for name in ("id", "subject", "split", "dataset")]
-    columns += [Column(name, "text", gaps=True) for name in ("licence", "credit")]
+    columns += [Column(name, "text", gaps=True) for name in _CREDIT]
     columns += [Column(name, gaps=True) for name in LANDMARK_COLUMNS]
     rows = read_table(manifest, columns).to_dict("records")
     subjects = [_subject(folder, row) for row in rows]
-    split_of: dict[str, str] = {}
+    split_of: dict[tuple[str, str], str] = {}
     for subject in subjects:
         if subject.split not in SPLITS:
             raise InputError(
                 f"{manifest}: the split of {subject.id} is {subject.split!r},"
                 f" not one of {', '.join(SPLITS)}."
             )
-        if split_of.setdefault(subject.subject, subject.split) != subject.split:
-            raise InputError(f"{manifest}: subject {subject.subject} is in two splits.")
+        for kind, name in (("subject", subject.subject), ("CT", subject.id)):
+            if split_of.setdefault((kind, name.casefold()), subject.split) != subject.split:
+                raise InputError(f"{manifest}: {kind} {name} is in two splits.")
     return subjects
 
 
+def read_split(folder: Path, split: str) -> list[Subject]:
+    subjects = [subject for subject in read_collection(folder) if subject.split == split]
+    if not subjects:
+        raise InputError(f"The manifest in {folder} has no CT whose split is {split}.")
+    return subjects
+
+
+def rising_landmarks(heights_mm: Mapping[str, float], whose: str) -> list[str]:
+    """Their names from the feet up. An order that no body has would give scans wrong labels."""
+    rising = sorted(heights_mm, key=heights_mm.__getitem__)
+    for lower, upper in pairwise(rising):
+        if TYPICAL_MM[lower] > TYPICAL_MM[upper]:
+            raise InputError(
+                f"In {whose}, z rises towards the head, so {lower} must be above {upper}."
+            )
+    return rising
+
+
 def _subject(folder: Path, row: dict[Hashable, Any]) -> Subject:
-    heights_mm = [None if np.isnan(row[name]) else float(row[name]) for name in LANDMARK_COLUMNS]
+    heights_mm = {name: float(row[name]) for name in LANDMARK_COLUMNS if pd.notna(row[name])}
+    rising_landmarks(heights_mm, row["id"])
+    credit, licence = (row[key] if pd.notna(row[key]) else f"no {key} given" for key in _CREDIT)
     return Subject(
         row["id"],
         row["subject"],
         row["split"].lower(),
         row["dataset"],
-        f"{row['credit']} ({row['licence']})",
+        f"{credit} ({licence})",
         folder / f"{row['id']}.nii.gz",
-        Landmarks(*heights_mm),
+        Landmarks(*map(heights_mm.get, LANDMARK_COLUMNS)),
     )
 
 

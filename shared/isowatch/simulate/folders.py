@@ -4,7 +4,6 @@ import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import astuple, dataclass
 from datetime import datetime
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
@@ -18,12 +17,15 @@ from isowatch.geometry.anatomy import Anatomy, Landmarks
 from isowatch.geometry.volume import Volume
 from isowatch.pictures.preview import save_preview
 from isowatch.simulate.cbct import SimulatedCbct
-from isowatch.simulate.cbct_source import TYPICAL_HEIGHTS_MM, landmark_heights, true_spans
-from isowatch.simulate.collection import LANDMARK_COLUMNS, read_collection
+from isowatch.simulate.cbct_source import landmark_heights, true_spans
+from isowatch.simulate.collection import (
+    LANDMARK_COLUMNS,
+    TYPICAL_MM,
+    read_collection,
+    rising_landmarks,
+)
 from isowatch.simulate.dicom_series import ct_series
 
-_TYPICAL_MM = dict(zip(LANDMARK_COLUMNS, TYPICAL_HEIGHTS_MM.tolist(), strict=True))
-_TYPICAL_MM["left_dome"] = _TYPICAL_MM["right_dome"]  # either may be the higher
 _REGION_LIMITS = ("c7_t1", "l2_l3", "pubic_symphysis_bottom")
 _STATURE_MARGIN_MM = 50
 
@@ -73,21 +75,18 @@ def _check_landmarks(heights_mm: Mapping[str, float], bottom_mm: float, top_mm: 
                 f"{name} is at z = {z_mm:g} mm, but the CT runs from {bottom_mm:.0f} to"
                 f" {top_mm:.0f} mm."
             )
-    rising = sorted(heights_mm, key=heights_mm.__getitem__)
-    for lower, upper in pairwise(rising):
-        if _TYPICAL_MM[lower] > _TYPICAL_MM[upper]:
-            raise InputError(f"z rises towards the head, so {lower} must be above {upper}.")
+    rising = rising_landmarks(heights_mm, "the CT")
     # A limit beyond the outermost landmarks is taken to lie outside the CT.
     for end, towards_end, end_mm in ((rising[0], -1, bottom_mm), (rising[-1], 1, top_mm)):
         reach_mm = towards_end * (end_mm - heights_mm[end]) - _STATURE_MARGIN_MM
         for limit in _REGION_LIMITS:
-            if 0 < towards_end * (_TYPICAL_MM[limit] - _TYPICAL_MM[end]) < reach_mm:
+            if 0 < towards_end * (TYPICAL_MM[limit] - TYPICAL_MM[end]) < reach_mm:
                 raise InputError(f"The CT reaches well past {limit}. Give that landmark too.")
 
 
 def write_cbcts(scans: Iterable[PatientScan], out: Path) -> list[dict[str, Any]]:
     """A DICOM folder and a preview for each scan, and `labels.csv`, whose rows are returned."""
-    _refuse_occupied(out)
+    refuse_occupied(out)
     rows = []
     for number, item in enumerate(scans, start=1):
         scan, name = item.scan, f"cbct_{number:04}"
@@ -119,7 +118,7 @@ def write_phantoms(
     patients: Iterable[tuple[str, Anatomy]], out: Path, *, dicom: bool
 ) -> list[dict[str, Any]]:
     """A collection of test subjects: NIfTI files, previews and `manifest.csv`."""
-    _refuse_occupied(out)
+    refuse_occupied(out)
     rows = []
     for name, anatomy in patients:
         volume = anatomy.volume
@@ -139,8 +138,8 @@ def write_phantoms(
     return rows
 
 
-def _refuse_occupied(out: Path) -> None:
-    """Old slices among new ones would make a scan that was never simulated."""
+def refuse_occupied(out: Path) -> None:
+    """Old files among new ones would make a set that was never simulated."""
     if out.exists() and any(out.iterdir()):
         raise InputError(f"{out} is not empty. Choose a new folder.")
 

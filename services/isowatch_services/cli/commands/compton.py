@@ -6,16 +6,23 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from isowatch import __version__
 from isowatch.errors import InputError
+from isowatch_services.cli.model_options import (
+    Number,
+    beam_option,
+    echo_lines,
+    plan_option,
+    print_prompt_gamma,
+    seed_option,
+    steps_option,
+    training_seed_option,
+)
 from isowatch_services.cli.options import (
     EXISTING_FILE,
     EXISTING_PATH,
     FOLDER,
     NEW_FILE,
     json_option,
-    print_json,
-    printable,
 )
 
 if TYPE_CHECKING:
@@ -30,7 +37,6 @@ model_option = click.option(
 camera_option = click.option(
     "--camera", "camera_path", type=EXISTING_FILE, help="The camera's settings, in TOML."
 )
-seed_option = click.option("--seed", type=click.IntRange(0, 2**31), default=0)
 
 
 @click.group("compton", context_settings={"show_default": True})
@@ -47,7 +53,10 @@ def command() -> None:
 def classify(
     events: Path, out: Path, model_path: Path | None, camera_path: Path | None, as_json: bool
 ) -> None:
-    """Add `class` and `probability` to each row; they stay empty for an impossible event."""
+    """Add `class` and `probability` to each row.
+
+    They stay empty for an impossible event.
+    """
     from isowatch.compton.measurement import left_out_sentences
     from isowatch.formats.compton_camera import read_camera
     from isowatch.formats.tables import write_table
@@ -58,11 +67,10 @@ def classify(
     labelled = LabelledTable(events, model, read_camera(camera_path), keep_others=True)
     write_table(out, labelled.rows())
     if as_json:
-        _print_result(model, labelled.details())
+        print_prompt_gamma("compton", model, labelled.details())
         return
     click.echo(f"Wrote {labelled.table.events:,} events to {out}.")
-    for line in [*labelled.share_sentences(), *left_out_sentences(labelled.table.left_out)]:
-        click.echo(line)
+    echo_lines([*labelled.share_sentences(), *left_out_sentences(labelled.table.left_out)])
 
 
 @command.command()
@@ -71,8 +79,8 @@ def classify(
 @click.option("--reference", type=EXISTING_FILE, help="Give the shift from this delivery.")
 @model_option
 @camera_option
-@click.option("--plan", type=EXISTING_FILE, help="An RT Ion Plan, for patient coordinates.")
-@click.option("--beam", help="The plan's beam, by number or name.")
+@plan_option
+@beam_option
 @click.option("--raw", is_flag=True, help="Back-project the events as recorded, uncleaned.")
 @click.option("--device", type=click.Choice(["cpu", "cuda"], False), default="cpu")
 @json_option
@@ -116,22 +124,19 @@ def reconstruct(
     picture.write_bytes(result.picture())
     if as_json:
         files = {"image": str(out), "profile": str(profile), "picture": str(picture)}
-        patient_id = (result.plan and result.plan.patient_id) or None
-        outcome = {"status": result.status, "reason": result.reason, "patient_id": patient_id}
-        _print_result(model, outcome | result.details() | {"files": files})
+        print_prompt_gamma("compton", model, result.details() | {"files": files}, result)
         return
-    for line in [*result.summary(), f"Wrote {out}, {profile.name} and {picture.name}."]:
-        click.echo(printable(line))
+    echo_lines([*result.summary(), f"Wrote {out}, {profile.name} and {picture.name}."])
 
 
 @command.command()
 @events_argument
 @click.option("--out", type=FOLDER, required=True, help="A folder for the model.")
 @camera_option
-@click.option("--steps", type=click.IntRange(1, 10**6), help="[default: one for each 25 events]")
+@steps_option("one for each 25 events")
 @click.option("--cross-validate", is_flag=True, help="Measure on all five fifths, not on one.")
 @click.option("--from-scratch", is_flag=True, help="Simulate and train all networks anew first.")
-@seed_option
+@training_seed_option
 @json_option
 def train(
     events: Path,
@@ -143,7 +148,7 @@ def train(
     seed: int,
     as_json: bool,
 ) -> None:
-    """Fit the classifier to a camera's labelled events."""
+    """Fit the Compton classifier to labelled events."""
     from isowatch.formats.compton_camera import read_camera
     from isowatch.formats.compton_events import read_labelled_events
 
@@ -163,7 +168,9 @@ def train(
     model = training.fit_to_camera(hits, labels, camera, start, out, rehearsed=simulated, **options)
     held_out = model.description["held_out"]
     if as_json:
-        _print_result(model, {"events": len(hits), "held_out": held_out, "path": str(out)})
+        print_prompt_gamma(
+            "compton", model, {"events": len(hits), "held_out": held_out, "path": str(out)}
+        )
         return
     click.echo(f"Wrote model {model.version} to {out}. On events that were held out:")
     _echo_accuracy(held_out, with_matrix=False)
@@ -177,14 +184,17 @@ def train(
 def evaluate(
     events: Path, model_path: Path | None, camera_path: Path | None, as_json: bool
 ) -> None:
-    """Accuracy, confusion matrix and usable fraction on labelled Compton events."""
+    """Score the Compton classifier on labelled events.
+
+    It prints the accuracy, the confusion matrix and the usable fraction.
+    """
     from isowatch.formats.compton_camera import read_camera
     from isowatch.pipeline.compton_labels import LabelledTable
 
     model = _open(model_path)
     labelled = LabelledTable(events, model, read_camera(camera_path), with_truth=True)
     if as_json:
-        _print_result(model, labelled.details() | labelled.accuracy())
+        print_prompt_gamma("compton", model, labelled.details() | labelled.accuracy())
     else:
         _echo_accuracy(labelled.accuracy())
 
@@ -193,12 +203,15 @@ def evaluate(
 @events_argument
 @click.option("--settings", type=EXISTING_FILE, required=True, help="The network's, in TOML.")
 @camera_option
-@seed_option
+@training_seed_option
 @json_option
 def baseline(
     events: Path, settings: Path, camera_path: Path | None, seed: int, as_json: bool
 ) -> None:
-    """Train the paper's network on four fifths of the triples, and measure it on the rest."""
+    """Train and measure the paper's network.
+
+    It learns from four fifths of the triples, and is measured on the rest.
+    """
     from isowatch.formats.compton_camera import read_camera
     from isowatch.formats.compton_events import read_labelled_events
     from isowatch.formats.toml_files import read_toml, validated
@@ -208,18 +221,18 @@ def baseline(
     hits, labels = read_labelled_events(events, read_camera(camera_path).crystals)
     report = held_out_report(hits, labels, chosen, seed)
     if as_json:
-        _print_result(None, report)
+        print_prompt_gamma("compton", None, report)
     else:
         _echo_accuracy(report)
 
 
 @command.command()
 @click.option("--out", type=NEW_FILE, required=True, help="CSV, gzipped CSV or Parquet.")
-@click.option("--protons", type=click.FloatRange(1e5, 2e11), default=1e9)
-@click.option("--dose-rate", type=click.FloatRange(0.01, 1000), default=20, help="In kMU/min.")
-@click.option("--energy", type=click.FloatRange(70, 250), default=150, help="The beam's, in MeV.")
+@click.option("--protons", type=Number(1e5, 2e11), default=1e9)
+@click.option("--dose-rate", type=Number(0.01, 1000), default=20, help="In kMU/min.")
+@click.option("--energy", type=Number(70, 250), default=150, help="The beam's, in MeV.")
 @click.option("--material", type=click.Choice(["hdpe", "water"], False), default="hdpe")
-@click.option("--shift", type=click.FloatRange(-30, 30), default=0, help="Of the range, in mm.")
+@click.option("--shift", type=Number(-30, 30), default=0, help="Of the range, in mm.")
 @click.option("--point-deposits", is_flag=True, help="Do not follow the recoil electrons.")
 @camera_option
 @seed_option
@@ -245,8 +258,6 @@ def simulate(
     from isowatch.formats.tables import write_table
     from isowatch.simulate.compton import Target, batch_count, simulate_delivery
 
-    if not np.isfinite([protons, dose_rate]).all():
-        raise click.UsageError("--protons and --dose-rate must be numbers.")
     _prepare([out], [camera_path])
     camera, target = read_camera(camera_path), Target(energy, material, shift)
     rng, sizes = np.random.default_rng(seed), []
@@ -259,7 +270,9 @@ def simulate(
 
     write_table(out, rows())
     if as_json:
-        _print_result(None, {"events": sum(sizes), "true_range_mm": target.range_mm})
+        print_prompt_gamma(
+            "compton", None, {"events": sum(sizes), "true_range_mm": target.range_mm}
+        )
     else:
         click.echo(f"Wrote {sum(sizes):,} events to {out}. The range is {target.range_mm:.1f} mm.")
 
@@ -275,13 +288,6 @@ def _prepare(outputs: list[Path], inputs: list[Path | None]) -> None:
         if output.exists() and any(given and given.samefile(output) for given in inputs):
             raise click.UsageError(f"{output} is an input too. Choose another --out.")
         output.parent.mkdir(parents=True, exist_ok=True)
-
-
-def _print_result(model: "StoredModel | None", keys: dict[str, Any]) -> None:
-    blank = dict.fromkeys(("patient_id", "series_uid", "reason"))
-    used = model and {"name": model.name, "version": model.version}
-    result = {"kind": "compton", "status": "ok", **blank, **keys}
-    print_json({"results": [result | {"model": used, "version": __version__}]})
 
 
 def _echo_accuracy(report: dict[str, dict[str, Any]], *, with_matrix: bool = True) -> None:

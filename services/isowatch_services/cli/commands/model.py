@@ -46,7 +46,10 @@ def list_models(config_path: Path | None, as_json: bool) -> None:
 @machine_option
 @config_option
 def activate(kind: str, path: Path, machine: str, config_path: Path | None) -> None:
-    """Copy a model into the node, and use it from the next analysis on."""
+    """Use a model from the next analysis on.
+
+    It is copied into the node.
+    """
     from isowatch.models import open_model
     from isowatch.pipeline.execution import load_analysis
     from isowatch_services.core import models

@@ -2,20 +2,42 @@
 
 import re
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
-from isowatch import __version__
 from isowatch.errors import InputError
-from isowatch_services.cli.options import EXISTING_FILE, FOLDER, NEW_FILE, json_option, print_json
+from isowatch_services.cli.model_options import (
+    Number,
+    beam_option,
+    echo_lines,
+    empty_folder_option,
+    plan_option,
+    print_prompt_gamma,
+    seed_option,
+)
+from isowatch_services.cli.options import (
+    EXISTING_FILE,
+    FOLDER,
+    NEW_FILE,
+    json_option,
+    print_json,
+    printable,
+)
+
+if TYPE_CHECKING:
+    from isowatch.pipeline.pgt_field import Missing
 
 METHODS = ("spectrum", "forward", "lasso", "mean", "std")
 MAX_SIMULATED_EVENTS = 20_000_000  # in the energy window
+_QUALITY = (
+    "{energy_mev:g} MeV, {spots} spots: RMSE {rmse_mm:.2f} mm, bias {bias_mm:+.2f} mm, stated"
+    " uncertainty {uncertainty_mm:.2f} mm; the 95% interval holds in {interval_holds:.0%}"
+)
 
-plan_option = click.option("--plan", type=EXISTING_FILE, help="An RT Ion Plan.")
-beam_option = click.option("--beam", help="The plan's beam, by number or name.")
-seed_option = click.option("--seed", type=click.IntRange(0, 2**32), default=0)
+events_argument = click.argument("events", type=EXISTING_FILE)
+spots_argument = click.argument("spots", type=EXISTING_FILE)
+model_option = click.option("--model", type=EXISTING_FILE, required=True, help="From `pgt fit`.")
 
 
 @click.group("pgt", context_settings={"show_default": True})
@@ -24,8 +46,8 @@ def command() -> None:
 
 
 @command.command()
-@click.argument("events", type=EXISTING_FILE)
-@click.argument("spots", type=EXISTING_FILE)
+@events_argument
+@spots_argument
 @click.option("--out", type=NEW_FILE, required=True, help="The model, a JSON file.")
 @click.option("--name", help="The model's name.  [default: that of its file]")
 @click.option(
@@ -59,7 +81,7 @@ def fit(
     settling_spots: int | None,
     as_json: bool,
 ) -> None:
-    """Calibrate on spots of known range shift."""
+    """Calibrate timing on spots of known range shift."""
     from dataclasses import replace
 
     from tqdm import tqdm
@@ -68,9 +90,9 @@ def fit(
     from isowatch.formats.pgt_tables import Tables, read_beam_off
     from isowatch.models import open_model
     from isowatch.pgt.linearity import measure_ripples
-    from isowatch.pgt.model import fit_model, fit_quality
+    from isowatch.pgt.model import fit_model, fit_quality, ripple_warning
     from isowatch.pgt.spectra import Acquisition
-    from isowatch.pipeline.pgt_field import missing_sentences, read_spectra
+    from isowatch.pipeline.pgt_field import read_spectra
 
     if out.exists() and out.stat().st_size:
         try:
@@ -82,8 +104,7 @@ def fit(
     ripples = {key: measure_ripples(times, acquisition.period_ns) for key, times in flat.items()}
     acquisition = replace(acquisition, ripples=ripples)
     spectra, missing = read_spectra(Tables(events, spots), acquisition, with_shifts=True)
-    for field, lacks in missing.items():
-        click.echo(f"Field {field}: {' '.join(missing_sentences(lacks))}", err=True)
+    _warn_of(missing)
     with tqdm(total=len(list(spectra.spots.by_energy())), unit="energy", disable=None) as bar:
         model, used = fit_model(
             spectra,
@@ -96,22 +117,51 @@ def fit(
         )
     write_model(out, model, name or out.stem)
     quality = fit_quality(model, spectra[used])
+    notes = [*filter(None, [ripple_warning(spectra[used], acquisition)])]
     if as_json:
         keys = {"method": method, "energies": quality, "missing": missing, "spots": []}
-        _print_result(out, keys)
+        print_prompt_gamma("pgt", open_model(out), keys | {"notes": notes})
         return
     click.echo(f"Fitted on {used.sum()} of {len(used)} spots; wrote {out}. On those spots:")
-    for row in quality:
-        click.echo(
-            "  {energy_mev:g} MeV: RMSE {rmse_mm:.2f} mm, stated uncertainty "
-            "{uncertainty_mm:.2f} mm, {spots} spots".format(**row)
-        )
+    echo_lines([*(_QUALITY.format(**row) for row in quality), *notes])
 
 
 @command.command()
-@click.argument("events", type=EXISTING_FILE)
-@click.argument("spots", type=EXISTING_FILE)
-@click.option("--model", type=EXISTING_FILE, required=True, help="From `pgt fit`.")
+@events_argument
+@spots_argument
+@model_option
+@json_option
+def evaluate(events: Path, spots: Path, model: Path, as_json: bool) -> None:
+    """Score a timing model on spots of known range shift.
+
+    Give other deliveries than those that it was fitted on.
+    """
+    from isowatch.formats.pgt_model import read_model
+    from isowatch.formats.pgt_tables import Tables
+    from isowatch.models import open_model
+    from isowatch.pgt.model import fit_quality
+    from isowatch.pipeline.pgt_field import read_spectra
+
+    stored = open_model(model, "pgt")
+    timing = read_model(stored)
+    spectra, missing = read_spectra(Tables(events, spots), timing.acquisition, with_shifts=True)
+    _warn_of(missing)
+    quality = fit_quality(timing, spectra)
+    if not quality:
+        raise InputError("No spot has both a range_shift_mm and a number. Try `pgt predict`.")
+    unscored = len(spectra.spots) - sum(int(row["spots"]) for row in quality)
+    if as_json:
+        keys = {"energies": quality, "unscored": unscored, "missing": missing, "spots": []}
+        print_prompt_gamma("pgt", stored, keys)
+        return
+    echo_lines(_QUALITY.format(**row) for row in quality)
+    click.echo(f"Spots without a number or a known shift: {unscored} of {len(spectra.spots)}.")
+
+
+@command.command()
+@events_argument
+@spots_argument
+@model_option
 @click.option("--reference", metavar="FIELD", help="Subtract this delivery's shifts.")
 @click.option(
     "--reference-tables",
@@ -124,7 +174,7 @@ def fit(
 @click.option("--accumulate", is_flag=True, help="Add up repeated layers.")
 @click.option(
     "--false-alarms",
-    type=click.FloatRange(0.001, 0.5),
+    type=Number(0.001, 0.5),
     default=0.04,
     help="The share of unchanged fields that may show a deviating area.",
 )
@@ -157,9 +207,10 @@ def predict(
     inputs = [events, spots, model, *(reference_tables or ())]
     if out and (out / "range_shifts.csv").resolve() in {path.resolve() for path in inputs}:
         raise InputError("range_shifts.csv in --out is one of the inputs. Choose another folder.")
+    stored = open_model(model, "pgt")
     result = analyse_timing(
         Tables(events, spots),
-        open_model(model, "pgt"),
+        stored,
         reference=Tables(*reference_tables) if reference_tables else None,
         reference_field=reference,
         plan=plan,
@@ -177,20 +228,18 @@ def predict(
             plain_name = re.sub(r"[^\w.-]+", "_", field.name)[:50]
             (out / f"map_{index + 1}_{plain_name}.png").write_bytes(result.picture(index))
     if as_json:
-        patient_id = (result.plan and result.plan.patient_id) or None
-        verdict = {"patient_id": patient_id, "status": result.status, "reason": result.reason}
-        _print_result(model, verdict | details)
+        print_prompt_gamma("pgt", stored, details, result)
         return
     if not out:
         shown = table[["field", "spot", "events", "range_shift_mm", "uncertainty_mm", "reason"]]
-        click.echo(shown.fillna({"reason": ""}).to_string(index=False, na_rep="-"))
+        echo_lines(shown.fillna({"reason": ""}).to_string(index=False, na_rep="-").split("\n"))
     for field in result.fields:
-        click.echo("\n  ".join([f"{field.name}:", *field.summary()]))
-    click.echo(f"Status: {result.status}. {result.reason or ''}".strip())
+        echo_lines([f"{field.name}:", *(f"  {sentence}" for sentence in field.summary())])
+    echo_lines([f"Status: {result.status}. {result.reason or ''}".strip()])
 
 
 @command.command()
-@click.option("--out", type=FOLDER, required=True, help="A new or empty folder.")
+@empty_folder_option
 @click.option(
     "--energy", "energies", type=float, multiple=True, help="In MeV.  [default: 162, 227]"
 )
@@ -206,6 +255,7 @@ def predict(
 @plan_option
 @beam_option
 @seed_option
+@json_option
 def simulate(
     out: Path,
     energies: tuple[float, ...],
@@ -219,10 +269,12 @@ def simulate(
     plan: Path | None,
     beam: str | None,
     seed: int,
+    as_json: bool,
 ) -> None:
-    """Write the paper's experiment: static fields to calibrate on, and scanned ones.
+    """Timing events of the paper's experiment.
 
-    With --plan, the scanned fields follow that beam, and the static ones span its energies.
+    There are static fields to calibrate on, and scanned ones. With --plan, the scanned fields
+    follow that beam, and the static ones span its energies.
     """
     import numpy as np
     from tqdm import tqdm
@@ -231,10 +283,12 @@ def simulate(
     from isowatch.formats.tables import write_table
     from isowatch.pipeline.pgt_field import plan_spots
     from isowatch.simulate import pgt
+    from isowatch.simulate.folders import refuse_occupied
     from isowatch.simulate.pgt_events import beam_off_events, write_deliveries
 
-    if out.exists() and any(out.iterdir()):
-        raise InputError(f"{out} is not empty. Choose a new folder.")
+    if beam and not plan:
+        raise click.UsageError("--beam needs --plan.")
+    refuse_occupied(out)
     setup, rng, shifts = pgt.Setup(), np.random.default_rng(seed), tuple(dict.fromkeys(shifts))
     if plan:
         ion_beam = read_ion_plan(plan).beam(beam)
@@ -261,7 +315,11 @@ def simulate(
         write_deliveries(out / stem, setup, shown, rng, detectors=detectors, raw=raw, suffix=suffix)
     if raw:
         write_table(out / f"beam_off.{suffix}", beam_off_events(setup, rng, detectors))
-    click.echo("\n".join(str(path) for path in sorted(out.iterdir())))
+    files = [str(path) for path in sorted(out.iterdir())]
+    if as_json:
+        print_json({"out": str(out), "files": files})
+    else:
+        echo_lines(files)
 
 
 @command.command()
@@ -270,7 +328,7 @@ def simulate(
 @seed_option
 @json_option
 def paper(repeats: int, plot: Path | None, seed: int, as_json: bool) -> None:
-    """The paper's results table from simulated data, with its figures beside ours."""
+    """The paper's results table, beside ours on simulated data."""
     from tqdm import trange
 
     from isowatch.pictures.pgt_study import save_study
@@ -294,10 +352,8 @@ def paper(repeats: int, plot: Path | None, seed: int, as_json: bool) -> None:
         click.echo(f"  {model}: {', '.join(names)}")
 
 
-def _print_result(model_path: Path, keys: dict[str, Any]) -> None:
-    from isowatch.models import open_model
+def _warn_of(missing: "Missing") -> None:
+    from isowatch.pipeline.pgt_field import missing_sentences
 
-    model = open_model(model_path, "pgt")
-    common = {"kind": "pgt", "patient_id": None, "series_uid": None, "status": "ok", "reason": None}
-    origin = {"model": {"name": model.name, "version": model.version}, "version": __version__}
-    print_json({"results": [common | keys | origin]})
+    for field, lacks in missing.items():
+        click.echo(printable(f"Field {field}: {' '.join(missing_sentences(lacks))}"), err=True)

@@ -1,6 +1,5 @@
 """`isowatch simulate`: scans and phantoms whose truth is known."""
 
-import math
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -10,21 +9,21 @@ from isowatch.errors import InputError
 from isowatch.simulate.cbct_geometry import GEOMETRIES
 from isowatch_services.cli import diaphragm_commands
 from isowatch_services.cli.commands import compton, pgt
-from isowatch_services.cli.options import EXISTING_PATH, FOLDER, json_option, print_json
+from isowatch_services.cli.model_options import (
+    PLACE_MM,
+    POSITIONS,
+    Number,
+    empty_folder_option,
+    isocentre_option,
+    seed_option,
+)
+from isowatch_services.cli.options import EXISTING_PATH, json_option, print_json
 
 REGION_NAMES = ("thorax_abdomen", "head_neck", "pelvis", "extremity")
 MAX_COUNT = 10_000
 
-out_option = click.option("--out", type=FOLDER, required=True, help="A new or empty folder.")
 count_option = click.option(
     "--count", type=click.IntRange(1, MAX_COUNT), default=1, show_default=True, help="How many."
-)
-seed_option = click.option(
-    "--seed",
-    type=click.IntRange(0, 2**32),
-    default=0,
-    show_default=True,
-    help="The same seed gives the same voxels.",
 )
 
 
@@ -35,15 +34,15 @@ def command() -> None:
 
 @command.command()
 @click.argument("ct", type=EXISTING_PATH, required=False)
-@out_option
+@empty_folder_option
 @click.option("--geometry", type=click.Choice(list(GEOMETRIES), False), help="The field of view.")
 @click.option("--region", type=click.Choice(REGION_NAMES, False), help="Put the isocentre in it.")
-@click.option("--isocentre", type=float, nargs=3, metavar="X Y Z", help="In the CT's frame, in mm.")
-@click.option("--position", type=click.Choice(["HFS", "FFS", "HFP", "FFP"], False))
+@isocentre_option
+@click.option("--position", type=POSITIONS)
 @click.option(
     "--landmark",
     "landmarks",
-    type=(str, float),
+    type=(str, PLACE_MM),
     multiple=True,
     metavar="NAME Z",
     help="The height in CT of c7_t1, l2_l3, pubic_symphysis_bottom, ...; gives the labels.",
@@ -84,8 +83,6 @@ def cbct(
         raise click.UsageError("Give --region or --isocentre, not both.")
     if landmarks and not ct:
         raise click.UsageError("--landmark describes a CT; the phantom has its own.")
-    if not all(map(math.isfinite, [*(isocentre or ()), *dict(landmarks).values()])):
-        raise click.UsageError("--isocentre and --landmark take finite numbers.")
     known, ct_source, ct_id = True, None, ""
     if ct:
         source = read_source_ct(ct, {name.lower(): z_mm for name, z_mm in landmarks})
@@ -123,9 +120,9 @@ def cbct(
 
 
 @command.command()
-@out_option
+@empty_folder_option
 @click.option(
-    "--spacing-mm", type=click.FloatRange(1, 10), default=2.0, show_default=True, help="Of a voxel."
+    "--spacing-mm", type=Number(1, 10), default=2.0, show_default=True, help="Of a voxel."
 )
 @click.option("--dicom", is_flag=True, help="Also write each as a planning CT.")
 @count_option
@@ -134,7 +131,10 @@ def cbct(
 def phantom(
     out: Path, spacing_mm: float, dicom: bool, count: int, seed: int, as_json: bool
 ) -> None:
-    """Procedural whole-body patients as NIfTI, with previews and their landmarks."""
+    """Procedural whole-body patients as NIfTI.
+
+    Each has a preview, and its landmarks in manifest.csv.
+    """
     import numpy as np
     from tqdm import trange
 

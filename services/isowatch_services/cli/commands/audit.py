@@ -1,23 +1,25 @@
 import json
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable
 from itertools import islice
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import click
 
-from isowatch_services.cli.options import (
-    NEW_FILE,
-    config_option,
-    json_option,
-    print_json,
-    printable,
+from isowatch_services.cli import audit_holds
+from isowatch_services.cli.audit_output import (
+    Row,
+    as_table,
+    open_node,
+    progress,
+    reason_option,
+    report,
+    write_new,
 )
+from isowatch_services.cli.options import config_option, json_option, print_json, printable
 
 if TYPE_CHECKING:
     from isowatch_services.core.node import Node
-
-Row = dict[str, Any]
 
 _FILTERS = {
     "since": "From this day on, as 2027-01-04.",
@@ -31,14 +33,12 @@ _FILTERS = {
     "reviewer": "Only what this user signed.",
     "model_version": "Only results of this model.",
 }
-ROW_ID = click.IntRange(1, 2**31 - 1)
 csv_option = click.option(
     "--csv",
     "csv_path",
     type=click.Path(dir_okay=False, allow_dash=True, path_type=Path),
     help="Write CSV to this new file, or with - to standard output.",
 )
-reason_option = click.option("--reason", required=True, help="It goes in the trail.")
 
 
 def filters(*names: str) -> Callable[[Any], Any]:
@@ -50,7 +50,7 @@ def filters(*names: str) -> Callable[[Any], Any]:
     return decorate
 
 
-@click.group("audit", invoke_without_command=True)
+@click.group("audit", commands=audit_holds.COMMANDS, invoke_without_command=True)
 @filters("actor", "action", "patient_id")
 @csv_option
 @config_option
@@ -74,12 +74,12 @@ def command(context: click.Context, /, **options: Any) -> None:
     node, question = _asking(TrailQuestion, options)
     entries = find_entries(node, question, oldest_first=True)
     try:
-        _report("events", entries, ENTRY_COLUMNS, line, options)
+        report("events", entries, line, columns=ENTRY_COLUMNS, **_form(options))
     finally:  # last, so that it does not list itself, and also when its reader has left
         _record(node, "trail", question, options)
 
 
-@command.command()
+@command.command(short_help="Results, with who reviewed them and when.")
 @filters("patient_id", "machine", "check", "verdict", "reviewer", "model_version")
 @click.option("--superseded", is_flag=True, help="Results that a rerun has replaced, too.")
 @click.option("--limit", type=click.IntRange(1), help="At most so many.  [default: all]")
@@ -103,10 +103,11 @@ def results(limit: int | None, **options: Any) -> None:
 
     node, question = _asking(ResultQuestion, options)
     _record(node, "results", question, options)
-    _report("results", islice(find_results(node, question), limit), RESULT_COLUMNS, line, options)
+    rows = islice(find_results(node, question), limit)
+    report("results", rows, line, columns=RESULT_COLUMNS, **_form(options))
 
 
-@command.command()
+@command.command(short_help="Flag rates, time to review and model drift.")
 @filters("machine", "check")
 @click.option(
     "--table",
@@ -126,43 +127,40 @@ def figures(table: str | None, **options: Any) -> None:
     _record(node, "figures", question, options)
     if options["csv_path"]:
         table = table or "flags"
-        _write(options["csv_path"], as_csv(audit_figures.COLUMNS[table], tables[table]))
+        write_new(options["csv_path"], as_csv(audit_figures.COLUMNS[table], tables[table]))
         return
     tables = {name: rows for name, rows in tables.items() if table in (None, name)}
     if options["as_json"]:
         print_json(tables)
         return
     for name, rows in tables.items():
-        columns = audit_figures.COLUMNS[name]
-        lines = [columns, *([printable(_cell(row[key])) for key in columns] for row in rows)]
-        widths = [max(map(len, cells)) for cells in zip(*lines, strict=True)]
-        text = "\n".join("  ".join(map(str.ljust, line, widths)).rstrip() for line in lines)
-        click.echo(f"{name}\n{text if rows else 'Nothing in this period.'}\n")
+        text = as_table(audit_figures.COLUMNS[name], rows) if rows else "Nothing in this period."
+        click.echo(f"{name}\n{text}\n")
 
 
-@command.command()
+@command.command(short_help="Find edited or removed entries of the trail.")
 @config_option
 @json_option
 def verify(config_path: Path | None, as_json: bool) -> None:
     """Find entries of the trail that were edited or removed. Any gives exit status 1."""
     from isowatch_services.core.trail import audit, chain_check
 
-    report = chain_check.verify(_open(config_path), audit.operator(), _progress)
+    walked = chain_check.verify(open_node(config_path), audit.operator(), progress)
     if as_json:
-        print_json(report.as_json())
+        print_json(walked.as_json())
     else:
-        for fault in report.faults:
+        for fault in walked.faults:
             why = f" Explained by {fault.explanation}" if fault.explanation else ""
             click.echo(printable(fault.words + why))
         state = (
-            "BROKEN" if report.unexplained else "otherwise intact" if report.faults else "intact"
+            "BROKEN" if walked.unexplained else "otherwise intact" if walked.faults else "intact"
         )
-        latest = f"the latest is {report.latest.id} with seal {report.latest.seal}"
-        click.echo(f"The trail is {state}. It has {report.entries} entries; {latest}.")
-    raise SystemExit(1 if report.unexplained else 0)
+        latest = f"the latest is {walked.latest.id} with seal {walked.latest.seal}"
+        click.echo(f"The trail is {state}. It has {walked.entries} entries; {latest}.")
+    raise SystemExit(1 if walked.unexplained else 0)
 
 
-@command.command()
+@command.command(short_help="Record why the trail has its faults.")
 @reason_option
 @config_option
 def explain(reason: str, config_path: Path | None) -> None:
@@ -170,102 +168,21 @@ def explain(reason: str, config_path: Path | None) -> None:
     from isowatch_services.core.review.acknowledgements import required_reason
     from isowatch_services.core.trail import audit, chain_check
 
-    node, reason = _open(config_path), required_reason(reason)
-    for fault in chain_check.explain(node, audit.operator(), reason, _progress):
+    node, reason = open_node(config_path), required_reason(reason)
+    for fault in chain_check.explain(node, audit.operator(), reason, progress):
         click.echo(f"Explained: {fault.words}")
 
 
-@command.command()
-@click.argument("patient_id")
-@click.option("--issuer", help="Where the ID has several.")
-@click.option("--course", "course_id", type=ROW_ID, help="One course.  [default: all of theirs]")
-@reason_option
-@config_option
-def hold(
-    patient_id: str,
-    issuer: str | None,
-    course_id: int | None,
-    reason: str,
-    config_path: Path | None,
-) -> None:
-    """Keep a patient's courses from retention, and record how they stand."""
-    from isowatch_services.core.charting import patients
-    from isowatch_services.core.trail import audit
-    from isowatch_services.core.upkeep import holds
-
-    node = _open(config_path)
-    with node.database.write() as db:
-        courses = [c for c in patients.named(db, patient_id, issuer).courses if not c.withdrawn_at]
-        if not (chosen := [course for course in courses if course_id in (None, course.id)]):
-            theirs = ", ".join(f"{course.id} ({course.label})" for course in courses) or "none"
-            raise click.ClickException(printable(f"There is no such course. Theirs: {theirs}."))
-        placed = [holds.place(db, node, course.id, audit.operator(), reason) for course in chosen]
-    for row in placed:
-        click.echo(printable(f"Hold {row.id} is on course {row.course_id}, {row.course.label}."))
-
-
-@command.command("holds")
-@config_option
-@json_option
-def list_holds(config_path: Path | None, as_json: bool) -> None:
-    """Show the incident holds."""
-    from isowatch_services.core.trail import audit
-    from isowatch_services.core.upkeep import holds
-
-    def line(row: Row) -> str:
-        state = f"released by {row['released_by']}" if row["released_at"] else "held"
-        cells = row["id"], row["placed_at"], row["patient_id"], row["label"], state, row["reason"]
-        return "  ".join(map(str, cells))
-
-    node = _open(config_path)
-    with node.database.write() as db:
-        rows = holds.listed(db, node)
-        audit.record(db, audit.operator(), "holds queried")
-    _report("holds", rows, (), line, {"as_json": as_json, "csv_path": None})
-
-
-@command.command()
-@click.argument("hold_id", type=ROW_ID, metavar="HOLD")
-@reason_option
-@config_option
-def release(hold_id: int, reason: str, config_path: Path | None) -> None:
-    """End an incident hold."""
-    from isowatch_services.core.trail import audit
-    from isowatch_services.core.upkeep import holds
-
-    with _open(config_path).database.write() as db:
-        holds.release(db, hold_id, audit.operator(), reason)
-    click.echo(f"Hold {hold_id} is released.")
-
-
-@command.command()
-@click.argument("hold_id", type=ROW_ID, metavar="HOLD")
-@click.option("--out", type=NEW_FILE, required=True, help="A new zip file.")
-@config_option
-def export(hold_id: int, out: Path, config_path: Path | None) -> None:
-    """Write a held course's originals, results, tolerances and reviews."""
-    from isowatch_services.core.trail import audit
-    from isowatch_services.core.upkeep import hold_export
-
-    _write(out, _progress(hold_export.export(_open(config_path), hold_id, audit.operator())))
-
-
-@command.command()
+@command.command(short_help="Count every day's results again.")
 @config_option
 def recount(config_path: Path | None) -> None:
     """Count every day's results again, after the database was changed by other means."""
     from isowatch_services.core.trail import tallies
 
-    node = _open(config_path)
+    node = open_node(config_path)
     tallies.outdate_all(node)
-    for day in _progress(sorted(tallies.stale_days(node))):
+    for day in progress(sorted(tallies.stale_days(node))):
         tallies.count_day(node, day)
-
-
-def _open(config_path: Path | None) -> "Node":
-    from isowatch_services.core.node import open_existing_node
-
-    return open_existing_node(config_path)
 
 
 def _asking(kind: Any, options: Row) -> "tuple[Node, Any]":
@@ -274,7 +191,7 @@ def _asking(kind: Any, options: Row) -> "tuple[Node, Any]":
     if options["as_json"] and options["csv_path"]:
         raise click.UsageError("Give --json or --csv, not both.")
     given = {key: value for key, value in options.items() if key in kind.model_fields}
-    return _open(options["config_path"]), validated(kind, given, "The query")
+    return open_node(options["config_path"]), validated(kind, given, "The query")
 
 
 def _record(node: "Node", what: str, question: Any, options: Row) -> None:
@@ -285,47 +202,5 @@ def _record(node: "Node", what: str, question: Any, options: Row) -> None:
         audit.record(db, audit.operator(), action, **question.asked())
 
 
-def _report(
-    name: str, rows: Iterable[Row], columns: Sequence[str], line: Callable[[Row], str], options: Row
-) -> None:
-    """Each form streams, since five years are millions of rows."""
-    from isowatch_services.core.spreadsheet import as_csv
-
-    if options["csv_path"]:
-        _write(options["csv_path"], as_csv(columns, _progress(rows)))
-    elif options["as_json"]:
-        opening, has_begun = f'{{"{name}": [', False
-        for row in rows:
-            click.echo((", " if has_begun else opening) + json.dumps(row), nl=False)
-            has_begun = True
-        click.echo("]}" if has_begun else opening + "]}")
-    else:
-        for row in rows:
-            click.echo(printable(line(row)))
-
-
-def _write(path: Path, pieces: Iterable[bytes]) -> None:
-    """Private, never over another file, and not left half written."""
-    if path == Path("-"):
-        click.open_file("-", "wb").writelines(pieces)
-        return
-    if path.exists():
-        raise click.ClickException(f"{path} exists. Name a new file.")
-    path.touch(0o600, exist_ok=False)
-    try:
-        with path.open("wb") as file:
-            file.writelines(pieces)
-    except BaseException:
-        path.unlink()
-        raise
-    click.echo(f"Wrote {path}.", err=True)
-
-
-def _cell(value: object) -> str:
-    return "" if value is None else str(value)
-
-
-def _progress(items: Iterable[Any]) -> Any:
-    from tqdm import tqdm
-
-    return tqdm(items, disable=None, delay=1, leave=False)
+def _form(options: Row) -> Row:
+    return {key: options[key] for key in ("as_json", "csv_path")}

@@ -211,3 +211,12 @@ def test_no_cell_can_run_as_a_formula_whichever_separator_a_spreadsheet_takes():
 
 def test_csv_comes_in_pieces_before_its_rows_have_ended():
     assert len(next(as_csv(["n"], ({"n": n} for n in itertools.count())))) < 2**17
+
+
+@sqlite_only
+def test_a_machine_in_a_case_that_sqlite_cannot_match_does_not_read_as_no_flags(node):
+    Audited(node, "P1", "Süd").treat(0, site=flag())
+
+    assert len(found(node, machine="Süd", verdict="flag")) == 1
+    with pytest.raises(InputError, match="Use Süd"):
+        found(node, machine="SÜD", verdict="flag")

@@ -3,6 +3,8 @@ import re
 import jsonschema
 import pytest
 from openapi_spec_validator import validate
+from sqlalchemy import event
+from sqlalchemy.exc import OperationalError
 
 from isowatch.geometry.anatomy import Region
 from tests.support import scans
@@ -153,3 +155,35 @@ def test_a_hold_is_placed_exported_and_released(node, api):
     assert (placed.status_code, placed.json["patient_id"]) == (201, "P1")
     assert ("Content-Length" not in export.headers, export.data[:2]) == (True, b"PK")
     assert client.get("/api/v1/holds").json["holds"][0]["released_by"] == "script-auditor"
+
+
+@sqlite_only
+@pytest.mark.parametrize("path", ["/api/v1/fractions", "/api/v1/results", "/patients/1"])
+def test_more_rows_take_no_more_queries(node, api, visitor, path):
+    course, client = Audited(node), api() if "api" in path else visitor("viewer")
+    statements = []
+    event.listen(node.database.engine, "before_cursor_execute", lambda *_: statements.append(1))
+
+    def queries_after(days):
+        for day in days:
+            course.judge(course.treat(day, site=flag()), site=flag(value=9.9))
+            Audited(node, f"Q{day}").treat(day)
+        statements.clear()
+        assert client.get(path).status_code == 200
+        return len(statements)
+
+    assert queries_after([0]) == queries_after([1, 2, 3])
+
+
+@sqlite_only
+def test_a_database_that_is_away_is_said_to_be(monkeypatch, node, api, visitor):
+    client, viewer = api(), visitor("viewer")
+
+    def refuse():
+        raise OperationalError("SELECT", None, ConnectionRefusedError())
+
+    monkeypatch.setattr(node.database, "read", refuse)
+
+    answer, page = client.get("/api/v1/results"), viewer.get("/")
+    assert (answer.status_code, page.status_code) == (503, 503)
+    assert answer.json["error"] == page.text

@@ -7,7 +7,7 @@ from typing import Annotated, Any
 from flask import abort, current_app
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 from sqlalchemy import select
-from sqlalchemy.orm import Session, joinedload, selectinload
+from sqlalchemy.orm import Session, defer, joinedload, selectinload, undefer
 
 from isowatch.checks.verdict import Verdict
 from isowatch.formats.toml_files import Section
@@ -15,7 +15,15 @@ from isowatch.keys import key_of
 from isowatch_services.core.planner import unindexed
 from isowatch_services.core.review.reviews import standing_review
 from isowatch_services.core.review.standing import OPEN_JOB_STATES, ReviewState, is_provisional
-from isowatch_services.core.tables import Chart, Fraction, FractionSeries, Job, Result, Review
+from isowatch_services.core.tables import (
+    Chart,
+    Fraction,
+    FractionSeries,
+    Job,
+    Result,
+    Review,
+    Series,
+)
 from isowatch_services.core.trail import tallies
 from isowatch_services.core.trail.audit_search import (
     Period,
@@ -168,8 +176,9 @@ def fractions(query: FractionQuery) -> dict[str, Any]:
     if query.before:
         chosen = chosen.where(Fraction.id < query.before)
     chosen = chosen.order_by(Fraction.id.desc()).limit(query.limit + 1)
+    loads = defer(Fraction.details), selectinload(Fraction.chart)
     with node.database.read() as db:
-        rows = [_fraction(*row) for row in db.execute(chosen.options(selectinload(Fraction.chart)))]
+        rows = [_fraction(*row) for row in db.execute(chosen.options(*loads))]
     saw("fractions queried", **query.asked())
     return page_of("fractions", rows, query.limit)
 
@@ -196,7 +205,8 @@ def fraction(fraction_id: int) -> dict[str, Any]:
 
 def _fraction(fraction: Fraction, pending: bool) -> dict[str, Any]:
     chart = fraction.chart
-    named = {name: getattr(fraction, name, None) for name in FractionAnswer.model_fields}
+    columns = Fraction.__table__.c
+    named = {n: getattr(fraction, n) if n in columns else None for n in FractionAnswer.model_fields}
     return named | {
         "fraction_id": fraction.name,
         "patient_id": chart and chart.patient_id,
@@ -210,20 +220,24 @@ def _fraction(fraction: Fraction, pending: bool) -> dict[str, Any]:
 
 def _results(db: Session, ids: Sequence[int]) -> list[dict[str, Any]]:
     query = select(Result).where(Result.id.in_(ids)).order_by(Result.id.desc())
-    found = db.scalars(query.options(joinedload(Result.series), selectinload(Result.reviews))).all()
+    loads = undefer(Result.inputs), joinedload(Result.series), selectinload(Result.reviews)
+    found = db.scalars(query.options(*loads)).all()
+    # A sign-off may be carried over from an earlier run, so those are read too, and all at once.
+    reruns = select(Result).where(Result.id.in_([r.id for r in found if r.predecessor_id]))
+    earlier = (
+        selectinload(Result.series).selectinload(Series.results).selectinload(Result.reviews),
+        selectinload(Result.fraction).selectinload(Fraction.results).selectinload(Result.reviews),
+    )
+    db.scalars(reruns.options(*earlier)).all()
     subjects = select(Fraction.id, Chart.issuer, is_provisional()).outerjoin(Chart)
     subjects = subjects.where(Fraction.id.in_({result.fraction_id or 0 for result in found}))
     fractions = {id_: (issuer, pending) for id_, issuer, pending in db.execute(subjects)}
     busy = set(db.scalars(select(Job.series_id).where(Job.state.in_(OPEN_JOB_STATES)))) - {None}
     rows = []
     for result in found:
-        series, (issuer, pending) = (
-            result.series,
-            fractions.get(result.fraction_id or 0, ("", False)),
-        )
-        review = result.reviews[-1] if result.reviews else None
-        if result.predecessor_id:  # only then, since it loads the subject's other results
-            review = standing_review(result)
+        series = result.series
+        issuer, pending = fractions.get(result.fraction_id or 0, ("", False))
+        review = standing_review(result)
         rows.append(
             {
                 "id": result.id,

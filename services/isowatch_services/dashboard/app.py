@@ -1,8 +1,10 @@
 """The Flask application."""
 
-from flask import Flask, render_template
+import logging
+
+from flask import Flask, Response, render_template
 from flask.typing import ResponseReturnValue
-from sqlalchemy.exc import SQLAlchemyError
+from sqlalchemy.exc import OperationalError, SQLAlchemyError
 from werkzeug.exceptions import HTTPException
 
 from isowatch_services.core.node import Node
@@ -19,7 +21,6 @@ from isowatch_services.dashboard import (
     fractions,
     metrics,
     navigation,
-    openapi,
     pages,
     patients,
     sign_in,
@@ -51,6 +52,8 @@ _MODULES = (
     corrections,
 )
 
+log = logging.getLogger(__name__)
+
 
 def create_app(node: Node) -> Flask:
     app = Flask(__name__)
@@ -60,6 +63,7 @@ def create_app(node: Node) -> Flask:
     for module in _MODULES:
         app.register_blueprint(module.blueprint)
     app.register_error_handler(HTTPException, _explain)
+    app.register_error_handler(OperationalError, _database_away)
 
     @app.get("/healthz")
     @access.allow(access.PUBLIC)
@@ -75,7 +79,16 @@ def create_app(node: Node) -> Flask:
 
 
 def _explain(error: HTTPException) -> ResponseReturnValue:
-    if access.is_api():
-        return openapi.error_answer(error)
     headers = [pair for pair in error.get_headers() if pair[0] != "Content-Type"]
+    if access.is_api():
+        return {"error": error.description}, error.code or 500, headers
     return render_template("error.html", error=error), error.code or 500, headers
+
+
+def _database_away(error: OperationalError) -> ResponseReturnValue:
+    """In plain text, since a page needs the database to know its user."""
+    log.error("The database cannot be used: %s", error.orig)
+    words = "The database cannot be used just now. Try again shortly."
+    if access.is_api():
+        return {"error": words}, 503
+    return Response(words, 503, mimetype="text/plain")

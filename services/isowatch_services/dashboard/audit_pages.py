@@ -48,7 +48,7 @@ def _question(kind: type[SectionType], **defaults: object) -> SectionType:
 
 
 def _listing(
-    template: str, action: str, kind: Any, find: Callable[..., Iterator[Any]], *offered: str
+    template: str, action: str, kind: Any, find: Callable[..., Iterator[Any]], **shown: object
 ) -> ResponseReturnValue:
     """A wrong question keeps its form, so that it can be put right."""
     rows, fault = [], ""
@@ -61,21 +61,20 @@ def _listing(
     asked = {name: value for name, value in _filled().items() if name in kind.model_fields}
     asked.pop("before", None)
     page = page_of("rows", rows, PAGE_ROWS)
-    values = {"asked": asked, "fault": fault, "choices": _choices(offered), **page}
+    values = {"asked": asked, "fault": fault, **page, **shown}
     return render_template(template, **values), 400 if fault else 200
 
 
-def _choices(names: Iterable[str]) -> dict[str, Iterable[str]]:
+def _choices() -> dict[str, Iterable[str]]:
     with node.database.read() as db:
-        return {"verdict": Verdict} | {name: audit_search.choices(db, name) for name in names}
+        return {"verdict": Verdict, **audit_search.choices(db)}
 
 
 @blueprint.get("/audit")
 @allow(AUDITORS)
 def index() -> ResponseReturnValue:
-    offered = "machine", "check", "reviewer", "model_version"
     return _listing(
-        "audit.html", "audit queried", ResultQuestion, audit_search.find_results, *offered
+        "audit.html", "audit queried", ResultQuestion, audit_search.find_results, choices=_choices()
     )
 
 
@@ -114,7 +113,7 @@ def figures() -> ResponseReturnValue:
     return render_template(
         "audit_figures.html",
         asked={"since": ""} | question.asked(),
-        choices=_choices(["machine"]) | {"check": audit_search.CHECKS},
+        choices=_choices() | {"check": audit_search.CHECKS},
         **tables,
     )
 

@@ -5,11 +5,9 @@ from functools import wraps
 from typing import Any, cast
 
 from flask import Blueprint, Flask, request, url_for
-from flask.typing import ResponseReturnValue
 from pydantic import BaseModel
 from spectree import Response, SecurityScheme, SpecTree
 from spectree.models import SecureType, SecuritySchemeData
-from werkzeug.exceptions import BadRequest, HTTPException
 
 from isowatch import __version__
 from isowatch.errors import InputError
@@ -42,7 +40,7 @@ _spec = SpecTree(
 
 def api_blueprint(name: str) -> Blueprint:
     blueprint = Blueprint(name, __name__, url_prefix=PREFIX)
-    blueprint.register_error_handler(InputError, lambda e: error_answer(BadRequest(str(e))))
+    blueprint.register_error_handler(InputError, lambda error: ({"error": str(error)}, 400))
     return blueprint
 
 
@@ -79,11 +77,6 @@ def query_arguments() -> dict[str, str]:
 def description(app: Flask) -> dict[str, Any]:
     with app.app_context():
         return dict(_spec.spec)
-
-
-def error_answer(error: HTTPException) -> ResponseReturnValue:
-    headers = [pair for pair in error.get_headers() if pair[0] != "Content-Type"]
-    return {"error": error.description}, error.code or 500, headers
 
 
 def page_of(name: str, rows: Sequence[dict[str, Any]], limit: int) -> dict[str, Any]:

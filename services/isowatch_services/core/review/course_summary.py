@@ -1,13 +1,12 @@
 """A course's rows as the summary that its page, its chart review and their PDF all show."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import date
 from zoneinfo import ZoneInfo
 
 from sqlalchemy import select
-from sqlalchemy.orm import Session, selectinload
+from sqlalchemy.orm import Session
 
 from isowatch.checks.verdict import Verdict
 from isowatch.course.summary import CheckLine, FractionLine, Signature, Summary
@@ -15,7 +14,7 @@ from isowatch.names import person
 from isowatch_services.core.charting import patients
 from isowatch_services.core.review import acknowledgements
 from isowatch_services.core.review.reviews import standing_review
-from isowatch_services.core.review.standing import ReviewState
+from isowatch_services.core.review.standing import ReviewState, load_results
 from isowatch_services.core.tables import Course, Fraction, Result, now
 from isowatch_services.core.tables.courses import ChartReview
 from isowatch_services.core.tables.reviews import Decision
@@ -31,17 +30,9 @@ def reviews_of(db: Session, course: Course) -> Sequence[ChartReview]:
 
 
 def summarise(db: Session, zone: ZoneInfo, course: Course) -> Summary:
-    of_course = Fraction.course_id == course.id, Fraction.withdrawn_at.is_(None)
-    fractions = db.scalars(select(Fraction).where(*of_course).order_by(Fraction.at, Fraction.id))
-    checks = defaultdict(list)
-    for check in db.scalars(
-        select(Result)
-        .where(Result.fraction_id.in_(select(Fraction.id).where(*of_course)))
-        .options(selectinload(Result.reviews))
-        .order_by(Result.id)
-    ):
-        if check.kind == "check" and not check.superseded_at:
-            checks[check.fraction_id].append(check)
+    of_course = select(Fraction).filter_by(course_id=course.id, withdrawn_at=None)
+    fractions = db.scalars(of_course.order_by(Fraction.at, Fraction.id)).all()
+    load_results(db, *fractions)
     reviews = reviews_of(db, course)
     reviewed = {key: digest for review in reviews for key, digest in review.covered.items()}
     since = reviews[-1].signed_at.astimezone(zone).date() if reviews else date.min
@@ -50,7 +41,7 @@ def summarise(db: Session, zone: ZoneInfo, course: Course) -> Summary:
         patient_id=patients.label(course.chart),
         course=course.label,
         planned_fractions=course.planned_fractions,
-        fractions=[_fraction_line(db, zone, row, checks[row.id]) for row in fractions],
+        fractions=[_fraction_line(db, zone, row) for row in fractions],
         today=today(zone),
         earlier=[
             Signature(r.reviewer, r.signed_at.astimezone(zone), r.comment, r.is_final)
@@ -67,9 +58,8 @@ def summarise(db: Session, zone: ZoneInfo, course: Course) -> Summary:
     )
 
 
-def _fraction_line(
-    db: Session, zone: ZoneInfo, fraction: Fraction, checks: Sequence[Result]
-) -> FractionLine:
+def _fraction_line(db: Session, zone: ZoneInfo, fraction: Fraction) -> FractionLine:
+    checks = [r for r in fraction.results if r.kind == "check" and not r.superseded_at]
     details = fraction.details
     return FractionLine(
         key=str(fraction.id),
@@ -78,6 +68,7 @@ def _fraction_line(
         machine=fraction.machine,
         plan_label=fraction.plan_label,
         is_treated=fraction.is_treated,
+        is_imaged=fraction.is_imaged,
         delivered_mu=details.get("delivered_mu"),
         planned_mu=details.get("plan_mu"),
         overrides=tuple(details.get("overrides") or ()),

@@ -20,14 +20,17 @@ class OutdatedError(Exception):
 
 def standing_review(result: Result) -> Review | None:
     """The latest sign-off, carried through reruns for as long as they say nothing new."""
-    subject = result.series or result.fraction
-    by_id = {earlier.id: earlier for earlier in subject.results} if subject else {}
     seen: Result | None = result
     while seen and _says_nothing_new(result, seen):
         if seen.reviews:
             return seen.reviews[-1]
-        seen = by_id.get(seen.predecessor_id or 0)
+        seen = _predecessor(seen, result)
     return None
+
+
+def _predecessor(seen: Result, current: Result) -> Result | None:
+    subject = (current.series or current.fraction) if seen.predecessor_id else None
+    return subject and next((r for r in subject.results if r.id == seen.predecessor_id), None)
 
 
 def _says_nothing_new(result: Result, earlier: Result) -> bool:

@@ -62,12 +62,16 @@ def refresh(db: Session, fraction: Fraction) -> None:
     _summarise(fraction, checks, [check for check in checks if check not in known])
 
 
-def load_results(db: Session, fraction: Fraction) -> None:
+def load_results(db: Session, *fractions: Fraction) -> None:
     """Read them and their reviews afresh, in two queries."""
     db.flush()
-    query = select(Result).filter_by(fraction_id=fraction.id).order_by(Result.id)
+    results: dict[int | None, list[Result]] = {fraction.id: [] for fraction in fractions}
+    query = select(Result).where(Result.fraction_id.in_(results)).order_by(Result.id)
     query = query.options(selectinload(Result.reviews)).execution_options(populate_existing=True)
-    set_committed_value(fraction, "results", db.scalars(query).all())
+    for result in db.scalars(query):
+        results[result.fraction_id].append(result)
+    for fraction in fractions:
+        set_committed_value(fraction, "results", results[fraction.id])
 
 
 def _summarise(fraction: Fraction, checks: Sequence[Result], unknown: Sequence[Result]) -> None:

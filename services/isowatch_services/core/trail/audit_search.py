@@ -36,6 +36,7 @@ _FROM_BODY = (
     *("tolerance", "unit", "commissioned", "version"),
 )
 _FEW_STALE_DAYS = 20  # these are searched without their counts
+_MOST_DAYS_A_QUERY = 16
 
 
 def as_name(typed: object) -> object:
@@ -92,29 +93,34 @@ def same(column: InstrumentedAttribute[Any], typed: str) -> ColumnElement[bool]:
     return func.lower(column) == func.lower(typed)
 
 
-def choices(db: Session, what: str) -> list[str]:
-    """What a question's `machine`, `check`, `reviewer` or `model_version` can be."""
-    if what == "check":
-        return [*CHECKS, *ANALYSES]
-    if what == "reviewer":
-        return sorted(db.scalars(select(User.name)))
-    counted = db.scalars(select(getattr(Tally, what)).distinct())
+def choices(db: Session) -> dict[str, list[str]]:
+    """What a question's `machine`, `check`, `reviewer` and `model_version` can be."""
     stale = db.scalars(select(StaleDay.day).distinct()).all()
-    latest = select(getattr(Result, what)).where(Result.day.in_(stale))
-    return sorted(filter(None, {*counted, *db.scalars(latest.distinct())}))
+    latest = select(Result.machine, Result.model_version).where(Result.day.in_(stale))
+    pairs = [
+        *db.execute(select(Tally.machine, Tally.model_version).distinct()),
+        *db.execute(latest.distinct()),
+    ]
+    return {
+        "machine": sorted({machine for machine, _ in pairs if machine}),
+        "check": [*CHECKS, *ANALYSES],
+        "reviewer": sorted(db.scalars(select(User.name))),
+        "model_version": sorted({version for _, version in pairs if version}),
+    }
 
 
 def require_known(node: Node, question: Period) -> None:
     """A slip of the finger must not read as "no flags"."""
     tallies.prepare(node)
     with node.database.read() as db:
-        for what in ("machine", "check", "reviewer", "model_version"):
-            if (typed := getattr(question, what, None)) is None:
-                continue
-            known = choices(db, what)
-            if typed.casefold() not in map(str.casefold, known):
-                hint = f" Use {', '.join(known[:30])}." if known else ""
-                raise InputError(f"There is no {what.replace('_', ' ')} {typed!r}.{hint}")
+        offered = choices(db)
+    for what, known in offered.items():
+        if (typed := getattr(question, what, None)) is None or typed in known:
+            continue
+        # SQLite takes Ä and ä for two letters, so there only the right spelling finds anything.
+        if not typed.isascii() or typed.lower() not in map(str.lower, known):
+            hint = f" Use {', '.join(known[:30])}." if known else ""
+            raise InputError(f"There is no {what.replace('_', ' ')} {typed!r}.{hint}")
 
 
 def find_results(
@@ -150,7 +156,8 @@ def _matching_ids(node: Node, question: ResultQuestion) -> Iterator[list[int]]:
         parts: Iterable[Select[Any, int]]
         if question.patient_id is None:
             days = sorted(stale.union(db.scalars(_days_query(question))), reverse=True)
-            parts = (query.where(Result.day == day) for day in days if first <= day <= last)
+            runs = _growing_runs([day for day in days if first <= day <= last])
+            parts = (query.where(Result.day.in_(run)) for run in runs)
         else:
             parts = [query.where(Result.patient_key == key_of(question.patient_id))]
     for part in parts:
@@ -158,6 +165,14 @@ def _matching_ids(node: Node, question: ResultQuestion) -> Iterator[list[int]]:
         with node.database.read() as db:
             found = sorted(((day, id_) for day, id_ in db.execute(part)), reverse=True)
         yield [id_ for day, id_ in found if first <= day <= last and (day, id_) < start]
+
+
+def _growing_runs(days: Sequence[date]) -> Iterator[Sequence[date]]:
+    """One day fills a page of a common match, and a rare one must not cost a query a day."""
+    size = 1
+    while days:
+        yield days[:size]
+        days, size = days[size:], min(2 * size, _MOST_DAYS_A_QUERY)
 
 
 def _results_query(question: ResultQuestion) -> Select[Any, int]:

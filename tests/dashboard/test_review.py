@@ -13,10 +13,12 @@ from isowatch_services.core.review.reviews import OutdatedError
 from isowatch_services.core.tables import AuditEvent, Fraction, Job, JobState, Result, Review, now
 from isowatch_services.core.tables.courses import Acknowledgement
 from isowatch_services.core.tables.reviews import Decision
+from isowatch_services.core.work.results import as_reviewed
 from tests.support import scans
 from tests.support.charts import checked
 from tests.support.course_rows import weight_loss
-from tests.support.nodes import rows
+from tests.support.nodes import analysed, rows
+from tests.support.projections import rt_images, scan_of
 from tests.support.review_rows import Patient, change, flag, form_of, not_checked, row_of
 
 on_both_databases = pytest.mark.parametrize("backend", ["sqlite", "postgresql"])
@@ -210,3 +212,16 @@ def test_checking_again_leaves_the_fraction_pending_and_unsignable(node, visitor
     assert "It is being checked again" in page
     assert 'class="badge pass"' not in page
     assert 'name="decision"' not in page
+
+
+def test_a_projections_label_is_corrected_to_one_of_its_own_classes(node, visitor):
+    analysed(node, rt_images(scan_of("neck")))
+    (label,) = rows(node, Result, Result.kind == "projection")
+    reviewer, path = visitor("reviewer"), f"/results/{label.id}/review"
+    assert '<option value="abdomen">' in reviewer.get(f"/scans/{label.series_id}").text
+
+    assert reviewer.post(path, region="head_neck").status_code == 400
+    assert reviewer.post(path, region="abdomen").status_code == 303
+
+    with node.database.read() as db:  # as the site check reads it
+        assert as_reviewed(db.get(Result, label.id))["region"] == "abdomen"

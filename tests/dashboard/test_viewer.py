@@ -8,7 +8,7 @@ import pytest
 from PIL import Image
 
 from isowatch.pictures.fusion import PLANES
-from isowatch_services.core.tables import StoredObject
+from isowatch_services.core.tables import AuditEvent, StoredObject
 from tests.support.nodes import rows
 from tests.support.review_rows import BEAD_MM, Patient, give_projections, give_scans
 
@@ -126,3 +126,16 @@ def test_a_dome_is_drawn_on_its_own_frame_head_up(node, visitor, fraction_id, po
     ends = drawn[[0, -1]] / trace.shape[1]
     assert ends == pytest.approx([first["along_trace"], last["along_trace"]], abs=0.01)
     assert viewer.get(f"/scans/{series_id}/frame?index=5").status_code == 422
+
+
+def test_scans_that_were_read_ahead_are_in_the_trail_only_once_shown(node, visitor, fraction_id):
+    give_scans(node, fraction_id, "P1")
+    viewer, is_viewed = visitor("viewer"), AuditEvent.action == "images viewed"
+
+    ahead = viewer.get("/fractions/1/scans/0/ahead")
+    assert (ahead.status_code, ahead.data, rows(node, AuditEvent, is_viewed)) == (204, b"", [])
+
+    for stored in rows(node, StoredObject):
+        node.store.path(stored.digest).unlink()
+    assert cut(viewer).status_code == 200
+    assert len(rows(node, AuditEvent, is_viewed)) == 1

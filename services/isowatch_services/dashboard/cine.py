@@ -20,7 +20,7 @@ from isowatch_services.core.tables import Result, Series
 from isowatch_services.core.upkeep.removals import require_kept
 from isowatch_services.dashboard.access import READERS, allow, glimpsed, saw
 from isowatch_services.dashboard.context import ROW_ID, node
-from isowatch_services.dashboard.images import Recent, as_text, contents_of, explain
+from isowatch_services.dashboard.images import as_text, contents_of, explain, keeping_last
 
 blueprint = Blueprint("cine", __name__)
 blueprint.register_error_handler(InputError, explain)
@@ -32,9 +32,6 @@ class Film:
     series: FrameSeries
     labels: dict[int, Any]  # the results' frames, by index
     tracks: dict[int, Any]
-
-
-_recent: Recent[Film] = Recent(8)
 
 
 @blueprint.get(f"/scans/<{ROW_ID}:series_id>/frame")
@@ -99,10 +96,11 @@ def _film(series_id: int) -> Film:
         current = select(Result.id).filter_by(series_id=series_id, superseded_at=None)
         result_ids = tuple(db.scalars(current.order_by(Result.id)))
         key = contents_of(db, series_id), result_ids, bool(open_analyses(series))
-        return _recent.get(key, lambda: _open(db, series))
+        return _open(key, db, series)
 
 
-def _open(db: Session, series: Series) -> Film:
+@keeping_last(8)
+def _open(_key: object, db: Session, series: Series) -> Film:
     machine = node.settings.clinic.machine(series.header.machine)
     require_kept(db, series.id, "series of projections")
     files = series_files(db, node.store, series.id)

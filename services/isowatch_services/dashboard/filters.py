@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from datetime import date, datetime
+from typing import Any
 
 from flask import Blueprint
 
@@ -69,6 +70,15 @@ def figure(value: object, key: str = "") -> str:
         case _:
             text = str(value)
     return text + _UNITS.get(key.rpartition("_")[2], "")
+
+
+@blueprint.app_template_filter()
+def measure(body: Mapping[str, Any]) -> str:
+    """A check's value: in mm to a tenth, unless it would then read as its tolerance."""
+    value, unit = body["value"], body.get("unit", "mm") or ""
+    if unit == "mm" and round(value, 1) != body.get("tolerance"):
+        value = round(value, 1)
+    return f"{figure(value)} {'unlike' if body['check'] == 'identity' else unit}"
 
 
 @blueprint.app_template_filter()

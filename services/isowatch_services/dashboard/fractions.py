@@ -26,7 +26,8 @@ from isowatch_services.dashboard.selection import Selection
 from isowatch_services.dashboard.standing import Shown, show, standing_of, state_of_fraction
 from isowatch_services.dashboard.worklist import Entry, worklist
 
-_OF_THE_DAY = (Role.CBCT, Role.PROJECTION, Role.COMPTON, Role.PGT)
+# In the order of the page. The CBCT's label comes last, since the viewer has shown that scan.
+_OF_THE_DAY = (Role.COMPTON, Role.PGT, Role.PROJECTION, Role.CBCT)
 
 blueprint = Blueprint("fractions", __name__, url_prefix=f"/fractions/<{ROW_ID}:fraction_id>")
 
@@ -74,7 +75,7 @@ def fraction(fraction_id: int, refusal: str = "", status: int = 200) -> Response
             decisions=_decisions(shown.results),
             earlier=[show(r) for r in shown.results if r.kind == "check" and r.superseded_at],
             members=members,
-            analyses=[standing_of(series) for series in members if series.role in _OF_THE_DAY],
+            analyses=[standing_of(s) for role in _OF_THE_DAY for s in members if s.role == role],
             owners=db.scalars(select(User.name).where(~User.disabled).order_by(User.name)).all(),
             place=_place(db, chosen, fraction_id),
             chosen=chosen,

@@ -4,8 +4,9 @@ import base64
 import threading
 from collections.abc import Callable, Hashable
 from io import BytesIO
-from typing import Generic, TypeVar
+from typing import Any, TypeVar, cast
 
+from cachetools import LRUCache, cached
 from flask.typing import ResponseReturnValue
 from PIL import Image
 from sqlalchemy import func, select
@@ -15,33 +16,23 @@ from isowatch.errors import InputError
 from isowatch_services.core.tables import StoredObject
 from isowatch_services.dashboard.context import node
 
-Opened = TypeVar("Opened")
+Opener = TypeVar("Opener", bound=Callable[..., Any])
 
 
-class Recent(Generic[Opened]):
-    """The last few things that were opened. Who asks for one that is being opened waits for it."""
-
-    def __init__(self, size: int) -> None:
-        self._size = size
-        self._lock = threading.Lock()
-        self._slots: dict[Hashable, tuple[threading.Lock, list[Opened]]] = {}
-
-    def get(self, key: Hashable, open_it: Callable[[], Opened]) -> Opened:
-        key = node.store.root, key
-        with self._lock:
-            lock, held = self._slots[key] = self._slots.pop(key, (threading.Lock(), []))
-            if len(self._slots) > self._size:
-                del self._slots[next(iter(self._slots))]
-        with lock:
-            if not held:
-                held.append(open_it())
-            return held[0]
+def keeping_last(count: int) -> Callable[[Opener], Opener]:
+    """Caches by the first argument. Who asks for what is being opened waits for it."""
+    keep = cached(LRUCache(count), key=lambda key, *_: key, condition=threading.Condition())
+    return cast(Callable[[Opener], Opener], keep)
 
 
 def contents_of(db: Session, series_id: int | None) -> Hashable:
     """It changes when the series gains, loses or replaces an object."""
     query = select(func.count(), func.max(StoredObject.received_at))
-    return series_id, *db.execute(query.where(StoredObject.series_id == series_id)).one()
+    return (
+        node.store.root,
+        series_id,
+        *db.execute(query.where(StoredObject.series_id == series_id)).one(),
+    )
 
 
 def as_text(image: Image.Image) -> str:

@@ -1,6 +1,6 @@
 """The links at the top of every page."""
 
-from flask import Blueprint, current_app, request, url_for
+from flask import Blueprint, request, url_for
 
 from isowatch_services.dashboard.access import may_open
 
@@ -20,7 +20,7 @@ _UNDER = {"fractions": "pages", "corrections": "patients"}  # blueprints without
 def navigation() -> list[tuple[str, str, bool]]:
     """Words, address, and whether the page shown lies under it."""
     part = _UNDER.get(request.blueprint or "", request.blueprint)
-    pages = {w: e for w, e in _PAGES.items() if e in current_app.view_functions and may_open(e)}
+    pages = {w: e for w, e in _PAGES.items() if may_open(e)}
     near = (e for e in pages.values() if e.partition(".")[0] == part)
     here = request.endpoint if request.endpoint in pages.values() else next(near, None)
     return [(words, url_for(endpoint), endpoint == here) for words, endpoint in pages.items()]

@@ -11,15 +11,17 @@ from isowatch.errors import InputError
 from isowatch.formats.header import Role
 from isowatch.geometry.anatomy import Region
 from isowatch.pipeline.routes import ANALYSED_ROLES
+from isowatch.projection.regions import ProjectionRegion
 from isowatch_services.core.charting.charts import request_chart_of
 from isowatch_services.core.intake import analyse_again
 from isowatch_services.core.peers.deliveries import route_scan
 from isowatch_services.core.review import decisions, reviews, standing
 from isowatch_services.core.tables import Fraction, FractionSeries, Result, Series, StoredObject
 from isowatch_services.core.trail import audit
+from isowatch_services.core.trail.audit_search import RowId
 from isowatch_services.dashboard import overview
 from isowatch_services.dashboard.access import READERS, REVIEWERS, actor, allow, glimpsed, saw
-from isowatch_services.dashboard.context import ROW_ID, RowId, node
+from isowatch_services.dashboard.context import ROW_ID, node
 from isowatch_services.dashboard.selection import CHOICES, Selection
 from isowatch_services.dashboard.standing import show, standing_of
 from isowatch_services.dashboard.worklist import (
@@ -30,11 +32,15 @@ from isowatch_services.dashboard.worklist import (
     worklist,
 )
 
-LABELS = (*Region, reviews.NOT_A_PATIENT)
+# What a reviewer may put in place of a model's label, by the kind of result.
+LABELS = {
+    "region": (*Region, reviews.NOT_A_PATIENT),
+    "projection": (*ProjectionRegion, reviews.NOT_A_PATIENT),
+}
 _LISTED = TypeAdapter(list[tuple[RowId, str]])
 
 blueprint = Blueprint("pages", __name__)
-blueprint.add_app_template_global(lambda: LABELS, "region_labels")
+blueprint.add_app_template_global(LABELS.get, "labels_for")
 
 
 @blueprint.get("/")
@@ -128,10 +134,10 @@ def review(result_id: int) -> ResponseReturnValue:
             if result is None or result.series is None:  # a fraction is signed as a whole
                 abort(404, "No scan has such a result.")
             series = result.series
-            if region and (result.kind != "region" or region not in LABELS):
+            if region and region not in LABELS.get(result.kind, ()):
                 abort(400, "That is not a label that this result can have.")
             series_id, label = series.id, show(result).region
-            if result.kind == "region" and region != label:  # the site check reads the label
+            if result.kind in LABELS and region != label:  # the site check reads the label
                 request_chart_of(db, series.header)
             db.expire_all()  # to be read again under the lock
             reviews.sign_off(

@@ -11,22 +11,13 @@ from sqlalchemy import ColumnElement, select
 from isowatch.checks.verdict import Verdict
 from isowatch.geometry.anatomy import Region
 from isowatch_services.core.planner import unindexed
+from isowatch_services.core.review import course_summary
 from isowatch_services.core.review.standing import ReviewState
-from isowatch_services.core.tables import Fraction, Result, now
+from isowatch_services.core.tables import Fraction, Result
+from isowatch_services.core.trail.audit_search import CHECKS
 from isowatch_services.dashboard.context import node
 from isowatch_services.dashboard.standing import Standing
 
-CHECKS = (
-    "alignment",
-    "applied",
-    "identity",
-    "site",
-    "shift",
-    "anatomy",
-    "motion",
-    "completeness",
-    "range",
-)
 CHOICES = {"region": tuple(Region), "check": CHECKS, "review": tuple(ReviewState)}
 _CONCERNS = (Verdict.FLAG, Verdict.NOT_CHECKED)
 
@@ -44,7 +35,7 @@ class Selection:
     @classmethod
     def from_request(cls) -> "Selection":
         asked = {name: value.strip() for name, value in request.args.items()}
-        today = now().astimezone(node.settings.time_zone).date()
+        today = course_summary.today(node.settings.time_zone)
         try:
             day = date.fromisoformat(asked.get("day") or today.isoformat())
         except ValueError:

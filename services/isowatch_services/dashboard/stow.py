@@ -14,8 +14,7 @@ from python_multipart.exceptions import FormParserError
 
 from isowatch.errors import InputError
 from isowatch.formats.header import Header, Role, read_header
-from isowatch.formats.inventory import looks_whole
-from isowatch_services.core.intake import mark_transfer, take_in
+from isowatch_services.core.intake import end_transfer, mark_transfer, take_in
 from isowatch_services.core.trail import audit
 from isowatch_services.core.work import jobs
 from isowatch_services.dashboard.access import REVIEWERS, actor, allow
@@ -125,7 +124,7 @@ def _take_in_all(parts: list[Path], study_uid: str | None) -> list[tuple[Header 
             if study_uid not in (None, header.study_uid):
                 outcomes.append((header, WRONG_STUDY))
                 continue
-            series_id = take_in(node, path, f"upload by {actor()}").series_id
+            series_id = take_in(node, path, f"upload by {actor()}", header=header).series_id
             if series_id not in carried and header.role is Role.CBCT:
                 mark_transfer(node, [series_id], unfinished=True)
             carried[series_id].append(header)
@@ -136,9 +135,7 @@ def _take_in_all(parts: list[Path], study_uid: str | None) -> list[tuple[Header 
             )
     # A part that was lost may be a slice of any of them.
     if all(fault in (0, WRONG_STUDY) for _, fault in outcomes):
-        mark_transfer(node, carried, unfinished=False)
-        for series_id in (id_ for id_, headers in carried.items() if looks_whole(headers)):
-            jobs.start_now(node, series_id)
+        end_transfer(node, carried)
     with node.database.write() as db:
         for series_id, headers in carried.items():
             audit.record(db, actor(), "objects uploaded", series=series_id, objects=len(headers))

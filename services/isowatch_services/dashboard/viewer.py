@@ -24,7 +24,7 @@ from isowatch_services.core.tables import Fraction, FractionSeries, Series
 from isowatch_services.core.upkeep.removals import require_kept
 from isowatch_services.dashboard.access import READERS, allow, glimpsed
 from isowatch_services.dashboard.context import ROW_ID, node
-from isowatch_services.dashboard.images import Recent, as_text, contents_of, explain
+from isowatch_services.dashboard.images import as_text, contents_of, explain, keeping_last
 from isowatch_services.dashboard.lookup import found
 
 MOST_TARGETS = 6
@@ -37,8 +37,6 @@ blueprint.add_app_template_global(PLANES.values, "planes")
 blueprint.add_app_template_global(WINDOWS_HU.keys, "window_names")
 blueprint.register_error_handler(InputError, explain)
 blueprint.register_error_handler(OSError, explain)
-
-_recent: Recent[tuple[Fusion, list[str]]] = Recent(6)
 
 
 class SliceQuery(Section):
@@ -66,6 +64,14 @@ def scene(fraction_id: int, number: int) -> ResponseReturnValue:
     }
 
 
+@blueprint.get("/ahead")
+@allow(READERS)
+def read_ahead(fraction_id: int, number: int) -> ResponseReturnValue:
+    """For the fraction that will be reviewed next. Nothing is shown, so the trail gets no entry."""
+    _fusion(fraction_id, number, is_shown=False)
+    return "", 204
+
+
 @blueprint.get("/slice")
 @allow(READERS)
 def plane(fraction_id: int, number: int) -> ResponseReturnValue:
@@ -86,13 +92,14 @@ def plane(fraction_id: int, number: int) -> ResponseReturnValue:
     }
 
 
-def _fusion(fraction_id: int, number: int) -> tuple[Fusion, list[str]]:
+def _fusion(fraction_id: int, number: int, *, is_shown: bool = True) -> tuple[Fusion, list[str]]:
     with node.database.read() as db:
         fraction = found(db, Fraction, fraction_id)
         scans = fraction.details.get("scans") or []
         if fraction.chart is None or number >= len(scans):
             abort(404, "The fraction has no such scan.")
-        glimpsed("images viewed", fraction.chart.patient_id, fraction=fraction_id)
+        if is_shown:
+            glimpsed("images viewed", fraction.chart.patient_id, fraction=fraction_id)
         members = select(Series.header, Series.id).join(FractionSeries)
         members = members.filter_by(fraction_id=fraction_id)
         volumes = db.execute(members.where(Series.role.in_([Role.CBCT, Role.PLANNING_CT])))
@@ -100,11 +107,12 @@ def _fusion(fraction_id: int, number: int) -> tuple[Fusion, list[str]]:
         scan = scans[number]
         scan_id, plan_id = (ids.get(scan.get(k)) for k in ("series_uid", "planning_series_uid"))
         key = json.dumps(scan), contents_of(db, scan_id), contents_of(db, plan_id)
-        return _recent.get(key, lambda: _open(db, scan, scan_id, plan_id))
+        return _open(key, db, scan, scan_id, plan_id)
 
 
+@keeping_last(6)
 def _open(
-    db: Session, scan: Mapping[str, Any], scan_id: int | None, plan_id: int | None
+    _key: object, db: Session, scan: Mapping[str, Any], scan_id: int | None, plan_id: int | None
 ) -> tuple[Fusion, list[str]]:
     notes: list[str] = []
     layer = _layer(db, scan_id, "CBCT", notes)

@@ -35,7 +35,8 @@ class FractionLine:
     number: int | None = None
     machine: str = ""
     plan_label: str = ""
-    is_treated: bool = True
+    is_treated: bool = True  # by a treatment record
+    is_imaged: bool = True
     delivered_mu: float | None = None
     planned_mu: float | None = None
     overrides: tuple[str, ...] = ()
@@ -53,7 +54,8 @@ class FractionLine:
     @property
     def name(self) -> str:
         if not self.is_treated:
-            return "Imaged only"
+            # Prompt gammas show that a beam was on, record or none.
+            return "Imaged only" if self.is_imaged else "Unrecorded fraction"
         return f"Fraction {self.number}" if self.number else "Fraction"
 
     @property
@@ -79,7 +81,7 @@ class FractionLine:
 
     @property
     def mu_words(self) -> str:
-        if not self.is_treated:
+        if self.is_imaged and not self.is_treated:
             return "none"
         if self.delivered_mu is None:
             return "not recorded"

@@ -232,4 +232,8 @@ class Viewer {
 }
 
 const element = document.getElementById("viewer");
-if (element) new Viewer(element).open();
+if (element) {
+  await new Viewer(element).open();
+  // The node reads the next fraction's scans while this one is looked at.
+  if (element.dataset.next) fetch(element.dataset.next).catch(() => {});
+}

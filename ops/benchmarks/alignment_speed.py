@@ -3,7 +3,8 @@
     python -m ops.benchmarks.alignment_speed
 
 A 512×512×88 CBCT and a 512×512×147 planning CT of the procedural phantom, with an online match
-that is one vertebra off. All run on one thread and are timed in processor seconds.
+that is one vertebra off; then the same at 3 mm. Registrations run on one thread and are timed in
+processor seconds. `day_speed` times fractions through the node.
 """
 
 import statistics
@@ -28,8 +29,10 @@ from isowatch.simulate import rt_objects
 from isowatch.simulate.dicom_series import ct_series
 from isowatch.simulate.fraction_images import Body, Day, simulate_plan, simulate_scan
 from isowatch.simulate.phantom import make_patient
+from tests.support.programs import ISOWATCH, run
 
 ROUNDS = 3
+REGION = Region.THORAX_ABDOMEN
 LEVELS_MM = (-60, -30, 0, 30, 60)
 
 
@@ -100,30 +103,30 @@ def write_fraction(folder: Path, reference: Reference, scan: Volume, match: Matr
         dataset.save_as(folder / f"{number}.dcm", enforce_file_format=True)
 
 
-def from_files_s(reference: Reference, scan: Volume, match: Matrix) -> float:
-    """Reading, region labels, all eight checks, pictures and reports. Each call has new files."""
-    with tempfile.TemporaryDirectory() as folder:
-        write_fraction(Path(folder), reference, scan, match)
-        start_s = time.process_time()
-        results = [a.result for a in analyse_paths([Path(folder)]) if isinstance(a, Analysed)]
-        took_s = time.process_time() - start_s
+def from_files(reference: Reference, scan: Volume, match: Matrix) -> None:
+    """Reading, region labels, all eight checks, pictures and reports."""
+    for _ in range(2):  # the first loads the libraries; new files keep the second from any cache
+        with tempfile.TemporaryDirectory() as folder:
+            write_fraction(Path(folder), reference, scan, match)
+            start_s = time.process_time()
+            results = [a.result for a in analyse_paths([folder]) if isinstance(a, Analysed)]
+            took_s = time.process_time() - start_s
     assert next(r for r in results if r.get("check") == "alignment")["verdict"] == "flag"
-    return took_s
+    print(f"  All checks from the files: {took_s:.1f} s (aim 5)")
+    with tempfile.TemporaryDirectory() as folder, tempfile.TemporaryDirectory() as out:
+        write_fraction(Path(folder), reference, scan, match)
+        start_s = time.perf_counter()
+        run(*ISOWATCH, "analyze", folder, "--out", out)
+        print(f"  isowatch analyze, cold: {time.perf_counter() - start_s:.1f} s of wall time")
 
 
-def main() -> None:
-    rng = np.random.default_rng(3)
-    region = Region.THORAX_ABDOMEN
-    plan = simulate_plan(Body(make_patient(rng)), rng, region=region, on_spine=True)
-    planned = plan.reference
-    reference = Reference(on_a_scanners_grid(planned.volume), planned.isocentre_mm, planned.targets)
-    taken = simulate_scan(plan, rng, Day((4, -3, 6), (1, -1.5, 1)), voxel_mm=None)
-    match, protocol = rigid((0, 0, 26)) @ taken.match, default_protocol(region, 4, label="Spine")
+def registrations(reference: Reference, scan: Volume, match: Matrix, true_match: Matrix) -> None:
+    protocol = default_protocol(REGION, 4, label="Spine")
     along = [rigid((0, 0, z_mm)) @ match for z_mm in LEVELS_MM]
     ways: dict[str, Callable[[], Any]] = {
-        "isowatch": lambda: measure_images(reference, taken.volume, match, protocol).found,
-        "SimpleITK from the online match": lambda: with_simpleitk(reference, taken.volume, [match]),
-        "SimpleITK from five levels": lambda: with_simpleitk(reference, taken.volume, along),
+        "isowatch": lambda: measure_images(reference, scan, match, protocol).found,
+        "SimpleITK from the online match": lambda: with_simpleitk(reference, scan, [match]),
+        "SimpleITK from five levels": lambda: with_simpleitk(reference, scan, along),
     }
     times_s: dict[str, list[float]] = {name: [] for name in ways}
     errors_mm = {}
@@ -132,17 +135,27 @@ def main() -> None:
             start_s = time.process_time()
             found = np.array(register())
             times_s[name].append(time.process_time() - start_s)
-            errors_mm[name] = apart_mm(invert(found), invert(taken.match), plan.target_mm)
+            errors_mm[name] = apart_mm(invert(found), invert(true_match), reference.centre_mm)
     ours_s = statistics.median(times_s["isowatch"])
     for name, rounds_s in times_s.items():
         took_s = statistics.median(rounds_s)
         print(
-            f"{name}: {took_s:.2f} s, {took_s / ours_s:.1f} times isowatch's;"
+            f"  {name}: {took_s:.2f} s, {took_s / ours_s:.1f} times isowatch's;"
             f" {errors_mm[name]:.1f} mm from the truth"
         )
-    first_s, later_s = (from_files_s(reference, taken.volume, match) for _ in range(2))
-    print(f"A fraction from its files: {later_s:.1f} s (aim 5); {first_s:.1f} s for the first.")
-    print(f"300 such on two cores would take {300 * later_s / 2 / 60:.1f} minutes (aim 15).")
+
+
+def main() -> None:
+    rng = np.random.default_rng(3)
+    plan = simulate_plan(Body(make_patient(rng)), rng, region=REGION, on_spine=True)
+    planned = plan.reference
+    fine = Reference(on_a_scanners_grid(planned.volume), planned.isocentre_mm, planned.targets)
+    for reference, voxel_mm in ((fine, None), (planned, 3.0)):
+        taken = simulate_scan(plan, rng, Day((4, -3, 6), (1, -1.5, 1)), voxel_mm=voxel_mm)
+        match = rigid((0, 0, 26)) @ taken.match
+        print(f"A scan of {taken.volume.hu.shape} against a CT of {reference.volume.hu.shape}")
+        registrations(reference, taken.volume, match, taken.match)
+        from_files(reference, taken.volume, match)
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """How often the region model is right, on subjects and objects that it did not train on.
 
-    python ops/benchmarks/region_accuracy.py CT_FOLDER [REAL_SCAN...]
+    python -m ops.benchmarks.region_accuracy CT_FOLDER [REAL_SCAN...]
 
 Tune with `--split validation`, and keep the test split for the figures that are published.
 `uncertain` on a patient counts as wrong.

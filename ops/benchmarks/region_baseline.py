@@ -1,6 +1,6 @@
 """Train the published DenseNet and SVM, and compare them with isowatch on the same test scans.
 
-    python ops/benchmarks/region_baseline.py CT_FOLDER WORK_FOLDER
+    python -m ops.benchmarks.region_baseline CT_FOLDER WORK_FOLDER
 
 The work folder keeps the training slices and the DenseNet's checkpoint, so that a second run goes
 on from the first. Empty it after a change to the simulator or to the baselines.

@@ -1,6 +1,6 @@
 """The region model on scans whose faults come from physics, not from its training simulator.
 
-    python ops/benchmarks/region_reconstructed.py CT_FOLDER
+    python -m ops.benchmarks.region_reconstructed CT_FOLDER
 
 Each slice of a test CT is projected in a parallel beam, given scatter and photon noise, cut to
 the detector's width, and reconstructed by filtered back-projection.
@@ -11,7 +11,6 @@ from pathlib import Path
 import click
 import numpy as np
 import pandas as pd
-from region_accuracy import judge, print_accuracy
 from scipy import ndimage, sparse
 from tqdm import tqdm
 
@@ -20,6 +19,7 @@ from isowatch.region import label_region
 from isowatch.simulate.cbct_pose import Grid, Pose
 from isowatch.simulate.cbct_source import ScanSource, true_spans
 from isowatch.simulate.collection import read_collection
+from ops.benchmarks.region_accuracy import judge, print_accuracy
 
 PIXELS, PIXEL_MM, SLICES, LENGTH_MM, ANGLES = 160, 3.3, 44, 176, 150
 FIELDS_MM = (260, 260, 460)

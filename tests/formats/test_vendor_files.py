@@ -56,6 +56,17 @@ def test_a_real_xim_reads_as_another_reader_has_it(public_data, convert):
     assert (file.header.role, file.header.acquired_at.year) == (Role.PROJECTION, 2018)
 
 
+def test_a_real_xims_blades_fall_where_its_properties_put_them(public_data, convert):
+    path = public_data / "vendor/xim/truebeam_kv.xim"
+    (frame,), blades_cm = frames_of(convert(path)[0]), decode_xim(path)[1]
+
+    lit = np.flatnonzero(frame.intensity[:60].mean(axis=0) > 200)[[0, -1]]
+
+    u_mm = frame.geometry.to_panel_mm(lit, 0, frame.intensity.shape)[0]
+    edges_mm = -10 * blades_cm["KVCollimatorX1"], 10 * blades_cm["KVCollimatorX2"]
+    assert u_mm / frame.geometry.magnification == pytest.approx(edges_mm, abs=5)
+
+
 def test_a_real_his_is_brightest_in_its_small_field_and_has_no_angle(public_data, convert):
     (frame,) = frames_of(convert(public_data / "vendor/his/iview_mv.his")[0])
 

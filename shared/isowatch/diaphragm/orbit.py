@@ -11,7 +11,7 @@ from isowatch.diaphragm.view import View
 
 CLEAR_SCORE = 0.6
 FEWEST_SIGHTINGS = 6
-# On the validation subjects, true angles left up to 5 mm. A quarter turn left 17 mm or more,
+# On the validation subjects, true angles left under 6 mm. A quarter turn left over 16 mm,
 # and over four times as much.
 MOST_MISFIT_MM = 10.0
 LEAST_RATIO = 3.0

@@ -7,7 +7,15 @@ from pydicom import Dataset
 from pydicom.sr.coding import Code
 
 from isowatch.formats.outputs import Provenance
-from isowatch.formats.report import NO_UNITS, Group, Quantity, own_code, write_report
+from isowatch.formats.report import (
+    NO_UNITS,
+    PROBABILITY,
+    UNCERTAIN,
+    Group,
+    Quantity,
+    own_code,
+    write_report,
+)
 from isowatch.projection.classifier import SeriesLabel
 from isowatch.projection.regions import ProjectionRegion
 
@@ -19,9 +27,7 @@ REGION_CODES = {
     ProjectionRegion.PELVIS: Code("816092008", "SCT", "Pelvis"),
 }
 _X_RAY_PROCEDURE = Code("43468-8", "LN", "XR unspecified body region")
-_PROBABILITY = Code("122157", "DCM", "Probability")
 _MID_PLANE = own_code("MID_PLANE", "Region at the mid-plane")
-_UNCERTAIN = own_code("UNCERTAIN", "Uncertain")
 _FRAMES = own_code("FRAMES", "Number of frames")
 
 
@@ -41,11 +47,11 @@ def projection_report(
     summary = Group(
         "Region of the series",
         site,
-        evaluations=[(_MID_PLANE, site or _UNCERTAIN)],
+        evaluations=[(_MID_PLANE, site or UNCERTAIN)],
         quantities=[
             Quantity(_FRAMES, len(label.frames), NO_UNITS),
             *(
-                Quantity(_PROBABILITY, probability, NO_UNITS, REGION_CODES[region])
+                Quantity(PROBABILITY, probability, NO_UNITS, REGION_CODES[region])
                 for region, probability in label.probabilities.items()
             ),
         ],

@@ -9,7 +9,16 @@ from pydicom.sr.coding import Code
 
 from isowatch.formats.ct_scan import CtScan
 from isowatch.formats.outputs import Provenance
-from isowatch.formats.report import MILLIMETRE, NO_UNITS, Group, Quantity, own_code, write_report
+from isowatch.formats.report import (
+    MILLIMETRE,
+    NO_UNITS,
+    PROBABILITY,
+    UNCERTAIN,
+    Group,
+    Quantity,
+    own_code,
+    write_report,
+)
 from isowatch.formats.segmentation import Segment, write_segmentation
 from isowatch.geometry.anatomy import Region
 from isowatch.region.labeller import RegionLabel
@@ -27,9 +36,7 @@ _COLOURS_RGB = {
     Region.EXTREMITY: (204, 121, 167),
 }
 _CT_PROCEDURE = Code("25045-6", "LN", "CT unspecified body region")
-_PROBABILITY = Code("122157", "DCM", "Probability")
 _REGION = own_code("REGION", "Anatomical region")
-_UNCERTAIN = own_code("UNCERTAIN", "Uncertain")
 _ALSO_SHOWS = own_code("ALSO_SHOWS", "Also shows")
 _COMPLETENESS = own_code("COMPLETENESS", "Scan completeness")
 _COMPLETE = own_code("COMPLETE", "No gaps")
@@ -52,12 +59,12 @@ def region_report(
         "Anatomical region",
         site,
         evaluations=[
-            (_REGION, site or _UNCERTAIN),
+            (_REGION, site or UNCERTAIN),
             *((_ALSO_SHOWS, REGION_CODES[region]) for region in label.also_shows),
             (_COMPLETENESS, _INCOMPLETE if scan.faults else _COMPLETE),
         ],
         quantities=[
-            Quantity(_PROBABILITY, probability, NO_UNITS, REGION_CODES[region])
+            Quantity(PROBABILITY, probability, NO_UNITS, REGION_CODES[region])
             for region, probability in label.probabilities.items()
         ],
         comment=" ".join([label.reason or "", *scan.faults]).strip(),

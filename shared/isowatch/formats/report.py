@@ -12,6 +12,8 @@ from isowatch.formats.outputs import PRIVATE_SCHEME, Provenance, patient_and_stu
 
 MILLIMETRE = Code("mm", "UCUM", "mm")
 NO_UNITS = Code("1", "UCUM", "no units")
+PROBABILITY = Code("122157", "DCM", "Probability")
+UNCERTAIN = Code("UNCERTAIN", PRIVATE_SCHEME, "Uncertain")
 
 _COMMENT = Code("121106", "DCM", "Comment")
 _OUTCOME = Code("OUTCOME", PRIVATE_SCHEME, "Outcome")

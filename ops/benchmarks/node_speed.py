@@ -97,13 +97,6 @@ class Bench:
             url = f"http://127.0.0.1:{self.rival.http_port}/instances"
             http.post(url, path.read_bytes()).raise_for_status()
 
-    def stow(self, paths):
-        opening = b"--scan\r\nContent-Type: application/dicom\r\n\r\n"
-        body = b"".join(opening + path.read_bytes() + b"\r\n" for path in paths) + b"--scan--\r\n"
-        kind = {"Content-Type": 'multipart/related; type="application/dicom"; boundary=scan'}
-        url = f"{self.served.url}/api/v1/dicomweb/studies"
-        assert http.post(url, body, headers=self.served.authorization | kind).status_code == 200
-
     def measure(self, images):
         times_s = defaultdict(list)
         for _ in range(ROUNDS):
@@ -116,7 +109,7 @@ class Bench:
             self.settle()
         paths = as_new_patient(images, self.scan)
         times_s["Orthanc HTTP"].append(seconds(self.post_to_orthanc, paths))
-        times_s["HTTP"].append(seconds(self.stow, paths))
+        times_s["HTTP"].append(seconds(self.served.stow, paths))
         self.settle()
         as_new_patient(images, self.scan)
         times_s["import"].append(seconds(self.served.command, "import", self.scan))

@@ -189,6 +189,13 @@ class Served:
             self._token = self.command("user", "token", "physicist").stdout.strip()
         return {"Authorization": f"Bearer {self._token}"}
 
+    def stow(self, paths):
+        opening = b"--scan\r\nContent-Type: application/dicom\r\n\r\n"
+        body = b"".join(opening + path.read_bytes() + b"\r\n" for path in paths) + b"--scan--\r\n"
+        kind = {"Content-Type": 'multipart/related; type="application/dicom"; boundary=scan'}
+        url = f"{self.url}/api/v1/dicomweb/studies"
+        assert http.post(url, body, headers=self.authorization | kind).status_code == 200
+
     def results(self, **query):
         answer = http.get(f"{self.url}/api/v1/results", params=query, headers=self.authorization)
         answer.raise_for_status()

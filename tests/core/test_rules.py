@@ -51,6 +51,16 @@ def test_the_first_rule_that_names_destinations_decides(kind, caller, expected):
     assert [name for name in ("PACS", "web") if may_send(RULES, kind, name, **asked)] == expected
 
 
+def test_a_rule_may_name_a_machine_by_its_alias():
+    settings = Settings(
+        machines=[{"name": "TB1", "aliases": ["OBI-1"]}],
+        rules=[{"machines": ["obi-1"], "send_to": []}],
+    )
+    asked = {"caller": "", "machine": settings.clinic.machine_name("OBI-1")}
+
+    assert not may_send(settings.rules, "region", "PACS", **asked)
+
+
 def test_every_analysis_can_be_named():
     assert set(ROUTES) - {"object"} <= set(ANALYSES)
 

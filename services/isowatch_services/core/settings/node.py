@@ -6,7 +6,7 @@ from typing import Any, Self
 from zoneinfo import ZoneInfo
 
 import tzlocal
-from pydantic import Field, SecretStr, field_validator, model_validator
+from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
 from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
 
 from isowatch.chart.clinic import Checks, Clinic, Machine, ProtocolRule
@@ -45,9 +45,9 @@ class Settings(Section, BaseSettings):
     retention: Retention = Retention()
     destinations: tuple[Destination, ...] = ()
     sources: tuple[Source, ...] = ()
-    rules: tuple[Rule, ...] = ()
     detectors: tuple[Detector, ...] = ()
     machines: tuple[Machine, ...] = ()
+    rules: tuple[Rule, ...] = ()  # after the machines, whose aliases they may use
     protocols: tuple[ProtocolRule, ...] = ()
     checks: Checks = Checks()
     tracking: Limits = Limits()
@@ -68,6 +68,18 @@ class Settings(Section, BaseSettings):
             if count > 1:
                 raise ValueError(f"{count} have the name or alias {name!r}; give each its own")
         return machines
+
+    @field_validator("rules")
+    @classmethod
+    def _aliases_resolved(cls, rules: tuple[Rule, ...], info: ValidationInfo) -> tuple[Rule, ...]:
+        machines = info.data.get("machines", ())
+        own = {name: machine.name.casefold() for machine in machines for name in machine.names}
+        return tuple(
+            rule.model_copy(update={"machines": frozenset(own.get(n, n) for n in rule.machines)})
+            if rule.machines
+            else rule
+            for rule in rules
+        )
 
     @field_validator("destinations", "sources", "detectors")
     @classmethod

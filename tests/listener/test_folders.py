@@ -161,3 +161,17 @@ def test_a_file_that_trips_its_reader_is_failed_and_holds_up_no_other(node, fold
     watch(node)
 
     assert [series.role for series in rows(node, Series)] == ["unreadable", "cbct"]
+
+
+@pytest.mark.parametrize("backend", ["sqlite"])
+def test_files_wait_out_a_full_disk_which_is_logged_once(node, folder, monkeypatch, caplog):
+    scans.save(scans.cbct()[:3], folder)
+    watcher = FolderWatcher(node)
+    with monkeypatch.context() as patch:
+        patch.setattr(node.store, "has_room", lambda: False)
+        for _ in range(4):
+            watcher.poll()
+    watcher.poll()
+
+    assert caplog.text.count("ENOSPC") == 1
+    assert len(rows(node, StoredObject)) == 3

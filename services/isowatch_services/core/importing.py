@@ -6,7 +6,7 @@ from tempfile import TemporaryDirectory
 
 from isowatch.formats.files import Skipped
 from isowatch.formats.inputs import find_inputs
-from isowatch_services.core.intake import Receipt, take_in_copy
+from isowatch_services.core.intake import Receipt, take_in, take_in_copy
 from isowatch_services.core.node import Node
 
 
@@ -21,7 +21,8 @@ def import_paths(
         ):
             if isinstance(found, Skipped):
                 yield found
-                continue
-            yield take_in_copy(node, found.path, sender)
-            if found.path.is_relative_to(scratch):  # or a scan would take its room twice
-                found.path.unlink()
+            elif found.path.is_relative_to(scratch):  # unpacked or converted, and so ours
+                yield take_in(node, found.path, sender, header=found.header)
+                found.path.unlink()  # a second copy would keep its room to the end
+            else:
+                yield take_in_copy(node, found.path, sender)

@@ -1,7 +1,7 @@
 """The one way in: store an object, index it, and ask for the work that it calls for."""
 
 import shutil
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,7 @@ from isowatch.errors import InputError
 from isowatch.formats.dicom import content_digest
 from isowatch.formats.files import file_digest
 from isowatch.formats.header import Header, Role, read_header
-from isowatch.formats.inventory import DicomFile, series_identity
+from isowatch.formats.inventory import DicomFile, looks_whole, series_identity
 from isowatch.keys import key_of
 from isowatch.pipeline.routes import ANALYSED_ROLES, RELATED_ROLES, Route, routes_for
 from isowatch_services.core.charting.charts import request_chart_of
@@ -53,15 +53,18 @@ class _Found:
     is_new: bool = False
 
 
-def take_in(node: Node, incoming: Path, sender: str, fault: str = "") -> Receipt:
+def take_in(
+    node: Node, incoming: Path, sender: str, fault: str = "", *, header: Header | None = None
+) -> Receipt:
     """Returns once the file, which lies in the store's `incoming`, is on disk and indexed.
 
     One that cannot be read, or that comes with a `fault`, is kept and will show as failed.
+    `header` spares reading it where the caller has, and nobody else can have changed the file.
     """
     node.store.require_room()
     # The steps of `Store.keep`, with the disk at work while we parse and while we index.
     content_synced = start_sync(incoming)
-    header, digest = _identify(incoming, fault)
+    header, digest = _identify(incoming, fault, header)
     content_synced.result()
     name_synced = start_sync(node.store.link(incoming, digest).parent)
     with node.database.write() as db:
@@ -102,6 +105,7 @@ def index(db: Session, node: Node, header: Header, digest: str, sender: str) -> 
 
 def take_in_copy(node: Node, path: Path, sender: str, fault: str = "") -> Receipt:
     """For a file that stays its owner's."""
+    node.store.require_room()
     with node.store.new_file() as incoming:
         shutil.copyfile(path, incoming)
         return take_in(node, incoming, sender, fault)
@@ -121,6 +125,15 @@ def mark_transfer(node: Node, series_ids: Iterable[int], *, unfinished: bool) ->
                 request_chart_of(db, series.header, jobs.after(node.settings.work.quiet_s))
             series.unfinished = unfinished
             db.flush()
+
+
+def end_transfer(node: Node, carried: Mapping[int, Sequence[Header]]) -> None:
+    """A sender has sent all that it meant to, of these series. Those that look whole start now."""
+    mark_transfer(node, carried, unfinished=False)
+    for series_id, headers in carried.items():
+        if looks_whole(headers):
+            jobs.start_now(node, series_id)
+    jobs.publish_due(node)
 
 
 def analyse_again(db: Session, series: Series) -> None:
@@ -156,10 +169,10 @@ def _is_latest(db: Session, store: Store, series_id: int, header: Header, digest
     return digest in {f.digest for f in series_files(db, store, series_id)}  # 0.1.0 kept no key
 
 
-def _identify(path: Path, fault: str) -> tuple[Header, str]:
+def _identify(path: Path, fault: str, header: Header | None) -> tuple[Header, str]:
     if not fault:
         try:
-            return read_header(path), content_digest(path)
+            return header or read_header(path), content_digest(path)
         except InputError as error:
             fault = str(error)
     # Not the plain digest: the same bytes may be readable elsewhere, or have another fault.

@@ -26,6 +26,7 @@ from isowatch_services.core.importing import import_paths
 from isowatch_services.core.intake import take_in_copy, take_in_dataset
 from isowatch_services.core.node import Node
 from isowatch_services.core.tables import FolderFile
+from isowatch_services.core.upkeep.logs import kind_of
 from isowatch_services.core.work import jobs
 from isowatch_services.listener.pairing import Pairing, has_other_spots, mismatch, pairing_of
 
@@ -61,6 +62,7 @@ class FolderWatcher:
         # For one poll: the scans that wait, so that their other frames are not decoded in vain.
         self._waiting: set[ScanFolder] = set()
         self._failed: set[tuple[Path, str]] = set()  # and the faults that they have all reported
+        self._obstacles: set[str] = set()  # each is logged once, and not for each file and poll
 
     def run(self) -> NoReturn:
         while True:
@@ -77,6 +79,7 @@ class FolderWatcher:
         """Take in what is new or changed, and has stood still since the poll before."""
         before, self._first_seen_s = self._first_seen_s, {}
         self._waiting, self._failed = set(), set()
+        logged, self._obstacles = self._obstacles, set()
         for entry in self._entries():
             row = self._row(entry.path)
             if row.signature == entry.signature:
@@ -90,8 +93,10 @@ class FolderWatcher:
                 pairing = self._take(entry, row.pairing, may_wait)
                 if pairing is not None:
                     self._remember(entry.path, entry.signature, pairing)
-            except (OSError, SQLAlchemyError) as error:  # the file's name may be a patient's
-                log.error("A watched file will be tried again: %s", type(error).__name__)
+            except (OSError, SQLAlchemyError) as error:
+                self._obstacles.add(kind_of(error))
+        for obstacle in sorted(self._obstacles - logged):
+            log.error("Watched files will be tried again after %s.", obstacle)
 
     def _take(self, entry: _Entry, taken: Pairing, may_wait: bool) -> Pairing | None:
         try:

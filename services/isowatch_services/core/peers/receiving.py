@@ -19,10 +19,8 @@ from pynetdicom.pdu import P_DATA_TF
 from sqlalchemy.exc import SQLAlchemyError
 
 from isowatch.formats.header import Header, Role
-from isowatch.formats.inventory import looks_whole
-from isowatch_services.core.intake import mark_transfer, take_in
+from isowatch_services.core.intake import end_transfer, mark_transfer, take_in
 from isowatch_services.core.node import Node
-from isowatch_services.core.work import jobs
 
 STORED = 0x0000
 OUT_OF_RESOURCES = 0xA700  # the one failure that senders retry
@@ -84,13 +82,11 @@ class Receiver:
         carried = self._transfers.pop(association, _Transfer()).carried
         if not carried:
             return
-        mark_transfer(self._node, carried, unfinished=False)
-        whole = [series_id for series_id, headers in carried.items() if looks_whole(headers)]
-        for series_id in whole:
-            jobs.start_now(self._node, series_id)
-        if whole:
-            jobs.publish_due(self._node)
-            count = sum(map(len, carried.values()))
+        try:
+            end_transfer(self._node, carried)
+        except SQLAlchemyError as error:  # pynetdicom would drop it unseen
+            log.error("A transfer's end cannot be recorded: %s", type(error).__name__)
+        if (count := sum(map(len, carried.values()))) > 1:  # some open one for each slice
             log.info("Stored %d objects from %r.", count, association.remote["ae_title"])
 
     def _transfer(self, association: Association) -> _Transfer:

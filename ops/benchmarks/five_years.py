@@ -1,11 +1,13 @@
 """Years of a four-machine clinic, copied inside the database from one fraction that was checked."""
 
+from contextlib import contextmanager
 from datetime import UTC, datetime, time, timedelta
 from random import Random
 
 import pandas as pd
 import sqlalchemy as sql
 from sqlalchemy import Column, Date, Integer, Text, case, cast, func, insert, select, true
+from sqlalchemy.schema import AddConstraint, DropConstraint
 from tqdm import tqdm
 
 from isowatch.checks.verdict import Check
@@ -21,6 +23,7 @@ COURSE_LENGTH, USUAL_DAY, BUSY_DAY, SLICES = 20, 190, 300, 88
 FLAGGED, UNCHECKED, NEVER_SIGNED = 0.02, 0.03, 0.02
 FIRST_ID = 1000  # above the rows that are copied
 STRIDE = 16  # of ids, for a fraction's rows in one table
+BULK_SETTINGS = {"wal_level": "minimal", "max_wal_senders": 0, "fsync": "off", "autovacuum": "off"}
 
 TABLES = Row.metadata.tables
 _scratch = sql.MetaData()
@@ -127,6 +130,7 @@ def _fill(db, patient_id, roles):
         return case((is_raised, slot.verdict), else_=model.verdict)
 
     planning = [roles[role] for role in ("plan", "structure_set", "planning_ct")]
+    checks = db.scalars(select(TABLES["results"].c.id).filter_by(kind="check")).all()
     starts = slots.alias()
     is_first, is_signed = slot.number == 1, slot.state != "open"
     of_patient = {"id": slot.chart, "key": _key(slot.chart), "patient_key": slot.patient_key}
@@ -186,10 +190,6 @@ def _fill(db, patient_id, roles):
     )
     of_result = {"id": lambda model: own(model.id), "result_id": lambda m: own(m.result_id)}
     _copy(db, "outputs", **of_result)
-    results = TABLES["results"].c
-    checks = list(
-        db.scalars(select(results.id).where(results.id < FIRST_ID, results.kind == "check"))
-    )
     review = {"result_id": own(counter.c.id), "viewed": slot.state == "accepted", "comment": ""}
     review |= {"id": own(counter.c.id), "reviewer": slot.reviewer, "signed_at": slot.signed_at}
     _add(db, "reviews", _each_slot_with(counter, counter.c.id.in_(checks)), is_signed, **review)
@@ -216,43 +216,75 @@ def _finish_courses(db):
         db.execute(courses.update().where(courses.c.id.in_(running)).values(**due))
 
 
+@contextmanager
+def _loading_sqlite(db):
+    db.connection.driver_connection.executescript(
+        "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF;"
+        " PRAGMA cache_size = -400000"
+    )
+    yield
+
+
+@contextmanager
+def _loading_postgresql(db):
+    """With no foreign keys checked, and unique keys built afterwards where nothing needs them."""
+    run = db.exec_driver_sql
+    run("SET session_replication_role = replica; SET maintenance_work_mem = '1500MB'")
+    # Under BULK_SETTINGS, a table that was emptied in this transaction is written with no log.
+    for name in TABLES:
+        run(f"CREATE TEMPORARY TABLE first_{name} AS TABLE {name}")
+    run(f"TRUNCATE {', '.join(TABLES)}")
+    for name in TABLES:
+        run(f"INSERT INTO {name} TABLE first_{name}")
+    keys = [
+        key
+        for name in ("objects", "reviews", "outputs", "fraction_series", "audit_events")
+        for key in TABLES[name].constraints
+        if isinstance(key, sql.PrimaryKeyConstraint | sql.UniqueConstraint)
+    ]
+    for key in keys:
+        db.execute(DropConstraint(key))
+    for column in ("digest", "sop_key"):  # only ever compared for equality, and slow to collate
+        run(f'ALTER TABLE objects ALTER {column} TYPE text COLLATE "C"')
+    yield
+    for key in tqdm(keys, "Keys", leave=False):
+        db.execute(AddConstraint(key))
+    for name, table in TABLES.items():
+        sequence = func.pg_get_serial_sequence(name, "id")
+        db.execute(select(func.setval(sequence, func.coalesce(func.max(table.c.id), 1))))
+
+
+def _vacuum(engine):
+    """As autovacuum would have over the years, so that it does not begin while pages are timed."""
+    if engine.dialect.name == "postgresql":
+        with engine.execution_options(isolation_level="AUTOCOMMIT").connect() as db:
+            db.exec_driver_sql("VACUUM ANALYZE")
+
+
 def multiply(node, fractions):
     """The node holds one checked fraction, and nothing runs on it."""
-    rows, engine = timetable(fractions), node.database.engine
+    engine = node.database.engine
     indexes = [index for table in TABLES.values() for index in table.indexes]
-    is_sqlite = engine.dialect.name == "sqlite"
+    loading = _loading_sqlite if engine.dialect.name == "sqlite" else _loading_postgresql
     with engine.connect() as db:
-        raw = db.connection.driver_connection
-        quick = "PRAGMA journal_mode = OFF; PRAGMA synchronous = OFF; PRAGMA foreign_keys = OFF;"
-        if is_sqlite:
-            raw.executescript(f"{quick} PRAGMA cache_size = -400000")
-        else:
-            db.exec_driver_sql("SET session_replication_role = replica; SET jit = off")
-            db.exec_driver_sql("SET maintenance_work_mem = '800MB'")
-        _scratch.create_all(db)
-        db.execute(insert(slots), rows)
-        db.execute(insert(counter), [{"id": n} for n in range(1, 151)])
-        db.exec_driver_sql("CREATE INDEX starts ON slots (chart, number)")
-        patient_id = db.scalar(select(TABLES["charts"].c.patient_id))
-        roles = dict(db.execute(select(TABLES["series"].c["role", "id"])).all())
-        for index in indexes:
-            index.drop(db)
-        _fill(db, patient_id, roles)
-        db.commit()
-        for index in tqdm(indexes, "Indexing", leave=False):
-            index.create(db)
+        with loading(db):
+            _scratch.create_all(db)
+            db.execute(insert(slots), timetable(fractions))
+            db.execute(insert(counter), [{"id": n} for n in range(1, 151)])
+            db.exec_driver_sql("CREATE INDEX starts ON slots (chart, number)")
+            patient_id = db.scalar(select(TABLES["charts"].c.patient_id))
+            roles = dict(db.execute(select(TABLES["series"].c["role", "id"])).all())
+            for index in indexes:
+                index.drop(db)
+            _fill(db, patient_id, roles)
+            for index in tqdm(indexes, "Indexing", leave=False):
+                index.create(db)
         _finish_courses(db)
         _scratch.drop_all(db)
-        for name, table in {} if is_sqlite else TABLES.items():
-            # A clinic's tables were vacuumed over the years, not all while they are being timed.
-            db.exec_driver_sql(f"ALTER TABLE {name} SET (autovacuum_enabled = false)")
-            sequence = func.pg_get_serial_sequence(name, "id")
-            db.execute(select(func.setval(sequence, func.coalesce(func.max(table.c.id), 1))))
-        if not is_sqlite:
-            db.exec_driver_sql("ANALYZE")  # as autovacuum would have
         db.commit()
     engine.dispose()
+    _vacuum(engine)
     tallies.outdate_all(node)
     for day in tqdm(tallies.stale_days(node), "Counting", leave=False):
         tallies.count_day(node, day)
-    return rows
+    _vacuum(engine)

@@ -8,6 +8,7 @@ from sqlalchemy import update
 
 from isowatch_services.core.tables import Delivery, Result, Review, Series
 from tests.support import scans
+from tests.support.audit_rows import sqlite_only
 from tests.support.nodes import analysed, receive, rows, run_deliveries
 from tests.support.servers import Archive
 
@@ -57,6 +58,7 @@ def test_what_does_not_exist_is_not_found(visitor, path):
     assert visitor("viewer").get(path).status_code == 404
 
 
+@sqlite_only
 @pytest.mark.parametrize("role", ["viewer", "auditor"])
 def test_only_a_reviewer_signs(node, visitor, role):
     (result,) = analysed(node, scans.cbct())

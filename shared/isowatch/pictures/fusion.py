@@ -95,7 +95,9 @@ class Layer:
         alike = [
             p.hu for p in phases if (p.hu.shape, p.origin_mm) == (first.hu.shape, first.origin_mm)
         ]
-        hu = (sum(hu // len(alike) for hu in alike[1:]) + first.hu // len(alike)).astype(np.int16)
+        hu = first.hu
+        if len(alike) > 1:
+            hu = np.asarray(sum(phase_hu // len(alike) for phase_hu in alike), np.int16)
         step = max(round(_COUCH_MM / first.spacing_mm[0]), 1)
         coarse_hu = hu[:, ::step, ::step]
         is_body = binary_opening(coarse_hu > _BODY_HU, np.ones((1, 3, 3), bool))

@@ -44,7 +44,11 @@ def draw_months(panels: tuple[Panel, ...]) -> bytes:
         axes.set_xlim(-0.5, len(months) - 0.5)
         top = max((value for _, points in panel_lines for _, value in points), default=0)
         axes.set_ylim(0, 1.1 * top or 1)
-        axes.set_title(title, loc="left", fontsize=10)
+        # Left to be placed automatically, a title and empty labels take a third of the drawing.
+        axes.set_title(title, loc="left", fontsize=10, y=1)
+        axes.xaxis.set_label_coords(0, 0)
+        axes.yaxis.set_label_coords(0, 0)
+        axes.locator_params("y", nbins=4)
         axes.tick_params(labelsize=9)
         axes.spines[["top", "right"]].set_visible(False)
         axes.grid(axis="y", color="#e3e7ec")

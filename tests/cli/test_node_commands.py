@@ -1,6 +1,7 @@
 import json
 import shutil
 import sys
+from unittest.mock import Mock
 
 import pytest
 from click.testing import CliRunner
@@ -9,8 +10,11 @@ from pydicom import uid
 from isowatch.checks.verdict import Check
 from isowatch.geometry.anatomy import Region
 from isowatch.models import shipped_model_path
+from isowatch_services.cli import demo
 from isowatch_services.cli.main import main
 from isowatch_services.core.node import open_existing_node
+from isowatch_services.core.tables import Chart
+from isowatch_services.core.upkeep import heartbeats
 from tests.support import scans
 from tests.support.nodes import analysed, current_results, run_analyses
 from tests.support.programs import run
@@ -58,6 +62,20 @@ def test_the_demo_sends_nothing_to_another_node_on_its_port(isowatch, tmp_path):
 
     assert "is not the node in" in said
     assert other.received == []
+
+
+def test_a_second_demo_numbers_its_patients_on(isowatch, tmp_path, monkeypatch):
+    node, days = open_existing_node(write_config(tmp_path)), Mock(return_value=[])
+    with node.database.write() as db:
+        for name in ("DEMO-009", "DEMO-015", "DEMO-X", "99"):
+            db.add(Chart(key=name, patient_key=name, patient_id=name, issuer="", patient_name=""))
+    heartbeats.beat(node, "listener")
+    monkeypatch.setattr(demo, "_answers", lambda *_: True)
+    monkeypatch.setattr(demo, "recent_days", days)
+
+    isowatch("demo")
+
+    assert days.call_args.args[-1] == 16
 
 
 def test_init_never_overwrites(isowatch, tmp_path):

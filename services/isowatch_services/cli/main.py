@@ -20,8 +20,11 @@ class Commands(click.Group):
             return super().invoke(ctx)
         except BrokenPipeError:
             raise  # click ends quietly when the reader of its output has left
-        except (InputError, OSError) as error:
+        except InputError as error:
             raise click.ClickException(str(error)) from error
+        except OSError as error:
+            cause = f"{error.filename}: {error.strerror}." if error.filename else str(error)
+            raise click.ClickException(cause) from error
         except ModuleNotFoundError as error:
             if error.name not in TRAINING_PACKAGES:
                 raise

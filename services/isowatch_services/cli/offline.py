@@ -62,8 +62,9 @@ def report(
 def _series(result: Result) -> Iterator[str]:
     phase = f", phase {result['phase']}" if result.get("phase") else ""
     subject = f"{result['patient_id'] or 'No ID'}, series {result['series_uid']}{phase}"
-    kind = "" if result["kind"] == "check" else f" {result['kind']}:"
-    yield f"{subject}:{kind} {headline(result)}. {sentence(result)}".strip()
+    if result["status"] != "ok":  # "no answer" does not say to what
+        subject += f", {result['kind']}"
+    yield f"{subject}: {headline(result)}. {sentence(result)}".strip()
     yield from (f"  {file}" for file in result["files"])
 
 

@@ -12,6 +12,7 @@ import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from multiprocessing.process import BaseProcess
+from pathlib import Path
 
 from sqlalchemy import select
 from sqlalchemy.exc import SQLAlchemyError
@@ -36,6 +37,8 @@ log = logging.getLogger(__name__)
 
 def run_service(name: str, settings: Settings) -> None:
     set_up_logging(name)
+    with Path(os.devnull).open("wb") as nowhere:  # Celery says goodbye there, past the log
+        os.dup2(nowhere.fileno(), sys.stdout.fileno())
     keep_files_private()
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     node = Node(settings)

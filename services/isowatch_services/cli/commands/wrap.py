@@ -48,5 +48,6 @@ def command(
             "beam": beam.number,
         }
     dataset = TableSet(events, spots, None).wrapped(given)
+    out.parent.mkdir(parents=True, exist_ok=True)
     dataset.save_as(out, enforce_file_format=True)
     click.echo(f"Wrote {out}, delivery {dataset.SOPInstanceUID}.")

@@ -1,6 +1,7 @@
 """The diaphragm tracker's speed and memory: from Python, the command line and the listener.
 
 From the repository's root: `python -m ops.benchmarks.diaphragm_speed`. Needs dcmtk.
+`projection_speed` times the final result of a lone frame and of a scan, over DICOM and HTTP.
 """
 
 import time
@@ -28,10 +29,10 @@ PAPER_S = 0.5
 LIVE_FRAMES_PER_S = 15
 
 
-def raw_frames():
-    """Three whole breaths of 1024×1024 frames, repeated with the clock running on."""
+def raw_frames(columns):
+    """Three whole breaths of square frames, repeated with the clock running on."""
     scan = domes.scan(45, arc_deg=0)
-    few = [each.frame for each in replace(scan, machine=replace(scan.machine, columns=1024))]
+    few = [each.frame for each in replace(scan, machine=replace(scan.machine, columns=columns))]
     return [replace(f, time_s=at / 5) for at, f in enumerate(islice(cycle(few), FRAMES))]
 
 
@@ -120,9 +121,10 @@ def through_the_listener(frames, folder):
 
 
 def main():
-    frames = raw_frames()
-    print(f"{FRAMES} frames of 1024×1024")
-    from_python(frames)
+    for columns in (256, 1024):
+        frames = raw_frames(columns)
+        print(f"{FRAMES} frames of {columns}×{columns}")
+        from_python(frames)
     with TemporaryDirectory() as scratch:
         through_the_listener(frames, Path(scratch))
 

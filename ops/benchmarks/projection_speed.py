@@ -1,13 +1,15 @@
-"""The projection classifier beside the paper's VGG-16, on one core, and a whole scan through it.
+"""The projection classifier beside the paper's VGG-16, and a scan through each way in.
 
-python -m ops.benchmarks.projection_speed [FRAMES]
+From the repository's root: `python -m ops.benchmarks.projection_speed [FRAMES]`. Needs dcmtk and
+the train extra. Every way but Python tracks the diaphragm too.
 """
 
 import os
-import subprocess
 import sys
 import time
 from dataclasses import replace
+from functools import partial
+from itertools import cycle, islice
 from pathlib import Path
 from statistics import median
 from tempfile import TemporaryDirectory
@@ -17,11 +19,13 @@ for _name in ("OPENBLAS_NUM", "OMP_NUM", "TF_NUM_INTRAOP", "TF_NUM_INTEROP"):
 
 import numpy as np  # noqa: E402
 
-from isowatch.formats.rt_image import ProjectionScan as Identity  # noqa: E402
-from isowatch.formats.rt_image import rt_image  # noqa: E402
 from isowatch.projection.classifier import ProjectionClassifier  # noqa: E402
 from isowatch.simulate.phantom.patient import make_patient  # noqa: E402
 from isowatch.simulate.projections import MACHINES, Patient, ProjectionScan  # noqa: E402
+from tests.support.programs import ISOWATCH, run, storescu, wait_until  # noqa: E402
+from tests.support.projections import rt_images  # noqa: E402
+from tests.support.scans import save  # noqa: E402
+from tests.support.servers import Served  # noqa: E402
 
 
 def simulated_frames(count):
@@ -29,6 +33,11 @@ def simulated_frames(count):
     patient = Patient.prepare(make_patient(rng, 4.0))
     scan = ProjectionScan.draw(patient, rng, MACHINES["varian-half-fan"])
     return [simulated.frame for simulated in replace(scan, frames=count)]
+
+
+def binned(frame, step):
+    geometry = replace(frame.geometry, pixel_mm=tuple(step * mm for mm in frame.geometry.pixel_mm))
+    return replace(frame, intensity=frame.intensity[::step, ::step].copy(), geometry=geometry)
 
 
 def median_ms(classify, frames):
@@ -41,37 +50,50 @@ def median_ms(classify, frames):
     return 1000 * median(times_s)
 
 
-def analyse_cold(frames, count):
-    """Wall time of the classification alone in a new process, with its SR and picture."""
-    program = (
-        "import sys; from isowatch.pipeline.routes import ROUTES; ROUTES.pop('diaphragm', None);"
-        " from isowatch_services.cli.main import main; main(sys.argv[1:])"
-    )
-    with TemporaryDirectory() as scans, TemporaryDirectory() as out:
-        identity = Identity("BENCH")
-        for number in range(count):
-            frame = replace(frames[number % len(frames)], time_s=number / 15)
-            image = rt_image(frame, identity, number)
-            image.save_as(Path(scans, str(number)), enforce_file_format=True)
-        started_s, before = time.perf_counter(), os.times()
-        command = [sys.executable, "-c", program, "analyze", scans, "--out", out]
-        subprocess.run(command, check=True, capture_output=True)
-        return time.perf_counter() - started_s, sum(os.times()[2:4]) - sum(before[2:4])
-
-
-def main(count=900):
-    frames = simulated_frames(12)
-    ours_ms = median_ms(ProjectionClassifier().classify, frames * 10)
-    print(f"isowatch, from a raw 1024×768 frame: {ours_ms:.1f} ms")
-    for size in (1, count):
-        wall_s, cpu_s = analyse_cold(frames, size)
-        print(f"analyze, cold, {size} RT Images: {wall_s:.1f} s ({cpu_s:.1f} s of CPU)")
-
+def from_python(frames):
     from isowatch.learning.projection_baselines import Baseline
 
-    vgg = Baseline.build("vgg16")
-    vgg_ms, precision = median_ms(vgg.classify, frames), vgg.network.layers[1].compute_dtype
-    print(f"VGG-16 in Keras, {precision}: {vgg_ms:.0f} ms, ratio {vgg_ms / ours_ms:.0f} (aim 10)")
+    ours, vgg = ProjectionClassifier(), Baseline.build("vgg16")
+    for sized in ([binned(frame, 4) for frame in frames], frames):
+        rows, columns = sized[0].intensity.shape
+        ours_ms, vgg_ms = median_ms(ours.classify, sized * 10), median_ms(vgg.classify, sized)
+        print(
+            f"Python, a raw {columns}×{rows} frame: {ours_ms:.1f} ms; VGG-16 in Keras,"
+            f" {vgg.network.layers[1].compute_dtype}: {vgg_ms:.0f} ms,"
+            f" ratio {vgg_ms / ours_ms:.0f} (aim 10)"
+        )
+
+
+def through_each_way(frames, node, folder):
+    def has_results(patient_id):
+        kinds = {result["kind"] for result in node.results(patient_id=patient_id)}
+        return kinds >= {"projection", "diaphragm"}
+
+    ways = {
+        "analyze, cold": lambda paths: run(*ISOWATCH, "analyze", *paths, "--out", folder / "out"),
+        "C-STORE": lambda paths: storescu(node.port, *paths),
+        "STOW-RS": node.stow,
+    }
+    for way, send in ways.items():
+        patient_id = f"{way} {len(frames)}"
+        paths = save(rt_images(frames, patient_id), folder / "frames")
+        started_s = time.perf_counter()
+        send(paths)
+        if not way.startswith("analyze"):
+            wait_until(partial(has_results, patient_id), "both results")
+        print(
+            f"{way}, {len(frames)} frames to both results: {time.perf_counter() - started_s:.1f} s"
+        )
+
+
+def main(count=300):
+    frames = simulated_frames(12)
+    scan = [replace(f, time_s=at / 15) for at, f in enumerate(islice(cycle(frames), count))]
+    with TemporaryDirectory() as scratch, Served(Path(scratch)).running() as node:
+        assert node.authorization  # made now, and not while it is timed
+        for size in (1, count):
+            through_each_way(scan[:size], node, Path(scratch))
+    from_python(frames)
 
 
 if __name__ == "__main__":

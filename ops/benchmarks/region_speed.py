@@ -1,9 +1,10 @@
-"""From a loaded 512×512×88 CBCT to its label: isowatch against the published pipeline.
+"""From a loaded CBCT to its label: isowatch against the published pipeline.
 
-    python ops/benchmarks/region_speed.py
+    python -m ops.benchmarks.region_speed
 
 Both run on one thread and under ONNX Runtime, in turns, and are timed in processor seconds. The
-DenseNets have random weights, which take as long as trained ones.
+DenseNets have random weights, which take as long as trained ones. `node_speed` times the same
+analysis from the command line and through the node.
 """
 
 import resource
@@ -23,16 +24,23 @@ from isowatch.learning.paper_region import SLICE_SHAPE, coronal_slices
 from isowatch.models import StoredModel, open_model, shipped_model_path
 from isowatch.region.labeller import RegionLabeller
 
-ROUNDS = 9
-SCANS = {"varian_half_fan": Region.THORAX_ABDOMEN, "varian_head": Region.HEAD_NECK}
+ROUNDS = 7
+SCANS = {  # geometry, region, and voxel size where it is not the machine's
+    "half fan": ("varian_half_fan", Region.THORAX_ABDOMEN, None),
+    "head": ("varian_head", Region.HEAD_NECK, None),
+    "coarse": ("varian_half_fan", Region.PELVIS, 3.0),
+}
 
 
-def simulated_volume(geometry: str) -> Volume:
+def simulated_volume(name: str) -> Volume:
     from isowatch.simulate.cbct import simulate_cbct
     from isowatch.simulate.phantom import make_patient
 
     rng = np.random.default_rng(1)
-    return simulate_cbct(make_patient(rng), rng, geometry=geometry, region=SCANS[geometry]).volume
+    geometry, region, voxel_mm = SCANS[name]
+    return simulate_cbct(
+        make_patient(rng), rng, geometry=geometry, region=region, voxel_mm=voxel_mm
+    ).volume
 
 
 def export_densenets(folder: Path) -> None:
@@ -68,19 +76,19 @@ def main() -> None:
         other.submit(export_densenets, Path(scratch)).result()
         volumes = dict(zip(SCANS, other.map(simulated_volume, SCANS), strict=True))
         labeller = RegionLabeller(open_model(shipped_model_path("region"), "region"))
-        for geometry, volume in volumes.items():
-            print(f"{geometry} {volume.hu.shape}: {labeller.label(volume).region}")
+        for scan, volume in volumes.items():
+            print(f"{scan} {volume.hu.shape}: {labeller.label(volume).region}")
         peak_mb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024 / 1e6
-        print(f"Peak memory, with both volumes loaded: {peak_mb:.0f} MB (target: under 500)")
+        print(f"Peak memory, with all volumes loaded: {peak_mb:.0f} MB (target: under 500)")
         pipelines = {
             "isowatch": labeller.label,
             "paper, published DenseNet": paper_pipeline(Path(scratch), "published"),
             "paper, narrow DenseNet": paper_pipeline(Path(scratch), "narrow"),
         }
-    for geometry, volume in volumes.items():
+    for scan, volume in volumes.items():
         with threadpool_limits(1):
             seconds = median_seconds(pipelines, volume)
-        print(f"\n{geometry} (target: the published pipeline takes 4 times as long)")
+        print(f"\n{scan} (target: the published pipeline takes 4 times as long)")
         for name, taken in seconds.items():
             print(f"  {name:28}{1000 * taken:6.0f} ms {taken / seconds['isowatch']:6.1f} times")
 

@@ -149,6 +149,14 @@ def test_a_toml_key_reads_alike_in_either_case_and_with_hyphens(saved, values):
     assert read_toml(saved("\n".join(lines).encode())) == {f"my_{k}": v for k, v in values.items()}
 
 
+@pytest.mark.parametrize("value", ["10.0.0.1", "“secret”", "True", "2,5", r'"C:\Users"', '"secret'])
+def test_a_value_that_is_not_toml_is_named_by_its_key_alone(saved, value):
+    with pytest.raises(InputError, match="Check the value of host") as raised:
+        read_toml(saved(f"port = 1\nhost = {value}".encode()))
+
+    assert "secret" not in str(raised.value)
+
+
 @seeded(100)
 @given(damaged(SETTINGS, [*ODD_TEXT, b"\\u0000", b"~x", b"[", b"/", b"true"]))
 @example(b"a = " + b"[" * 5000)

@@ -1,5 +1,6 @@
 """TOML files that people type, checked so that each mistake names its key."""
 
+import re
 import tomllib
 from collections import Counter
 from collections.abc import Mapping
@@ -39,10 +40,25 @@ def read_toml(path: Path) -> dict[str, Any]:
     if path.stat().st_size > MAX_BYTES:
         raise InputError(f"{path} is past the limit of {MAX_BYTES >> 20} MiB for a TOML file.")
     try:
-        values = tomllib.loads(path.read_text("utf-8-sig"))
+        values = tomllib.loads(content := path.read_text("utf-8-sig"))
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not TOML: {error}.{_how_to_mend(content, error)}") from error
     except (ValueError, RecursionError) as error:
         raise InputError(f"{path} is not TOML in UTF-8: {error}.") from error
     return dict(_with_plain_keys(values, path))
+
+
+def _how_to_mend(content: str, error: tomllib.TOMLDecodeError) -> str:
+    """It names the key alone, since the value may be a password."""
+    number = re.search(r"at line (\d+)", str(error))
+    line = content.split("\n")[int(number[1]) - 1 if number else -1]
+    key = re.match(r"\s*([\w.-]+)\s*=\s*[^\s=]", line)
+    if key is None or "overwrite" in str(error):
+        return ""
+    return (
+        f' Check the value of {key[1]}: text goes in straight "quotes", a Windows path in'
+        " 'single' ones, true and false in lower case, and a decimal has a point."
+    )
 
 
 def plain_word(value: object) -> object:

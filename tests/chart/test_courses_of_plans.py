@@ -27,6 +27,16 @@ def test_a_replan_that_names_no_predecessor_continues_an_unfinished_course(chart
     assert summary(chart)[2:] == [(3, "pass"), (4, "superseded_plan")]
 
 
+def test_two_plans_that_are_replaced_together_each_keep_their_course(chart):
+    for day in range(2):
+        chart.new_planning_ct()
+        breast, nodes = (chart.plan(label, 2 - day) for label in ("Breast", "Nodes"))
+        chart.fraction(breast, day, day + 1)
+        chart.record(chart.beams(nodes, at(day, 20), day + 1))
+
+    assert summary(chart) == [(1, "pass")] * 2 + [(2, "pass")] * 2
+
+
 def test_a_boost_whose_records_count_on_has_no_extra_fraction(chart):
     first, boost = chart.plan(fractions=2), chart.plan("Boost", 1)
     for day, plan in enumerate([first, first, boost, boost]):

@@ -118,6 +118,7 @@ def test_a_beam_at_midnight_sharp_stays_with_the_scan_before_it(chart):
     for day in range(2):
         imaged(chart, plan, day, 15 * 60 - 10)
         chart.record(chart.beams(plan, at(day, 15 * 60), None))
+        chart.scan(at(day, 15 * 60 + 10), plan)
 
     assert summary(chart) == [(1, "pass"), (2, "pass")]
 
@@ -256,3 +257,18 @@ def test_a_tables_label_finds_the_plan_that_was_imaged(chart, label, applied):
 
     assert checks.fraction.plan_uid == plan.SOPInstanceUID
     assert checks.results["applied"]["verdict"] == applied
+
+
+@pytest.mark.parametrize("qa_is_recorded", [True, False])
+def test_a_plans_qa_within_the_hour_stays_apart_from_the_patient(chart, qa_is_recorded):
+    plan, qa = chart.plan(), chart.plan("QA", intent="VERIFICATION")
+    imaged(chart, plan, minutes=50)
+    if qa_is_recorded:
+        chart.record(chart.beams(qa, at(), 1))
+    else:
+        imaged(chart, qa)
+        chart.record(chart.beams(plan, at(0, 60), 1))
+
+    found = [(checks.is_clinical, len(checks.fraction.scans)) for checks in chart.checked()]
+
+    assert found == [(False, int(not qa_is_recorded)), (True, 1)]

@@ -12,7 +12,9 @@ ROW = "007,2027-01-14,14:30,LINAC1,Prostate,Arc 1,250.5,12,950,-130"
 
 
 def records(tmp_path, text):
-    (path := tmp_path / "treatments.csv").write_text(text, encoding="utf-8")
+    (path := tmp_path / "treatments.csv").write_text(
+        text, encoding="utf-8", errors="surrogateescape"
+    )
     assert is_treatment_table(path)
     return records_of(path)
 
@@ -73,6 +75,8 @@ def test_a_corrected_row_replaces_the_first(tmp_path):
     [
         ("2027-01-14", "03/02/2027", "line 2: date .* ambiguous"),
         ("2027-01-14", "January", "no whole date"),
+        ("2027-01-14", "27-01-14", "the day or the year"),
+        ("Prostate", "Sch\udce4del", "plan_label is not in UTF-8"),
         ("14:30", "", "without a time of day"),
         ("14:30", "25:61", "no date"),
         ("Prostate", "", "names no plan"),

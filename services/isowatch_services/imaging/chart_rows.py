@@ -74,15 +74,10 @@ def _course_rows(
         if row:
             free.remove(row)
         row = rows[course] = row or Course(chart=chart)
-        row.plan_uids, row.label, row.is_clinical = (
-            course.plan_uids,
-            course.label,
-            update.checks.is_clinical,
-        )
-        row.planned_fractions, row.treated_fractions = (
-            course.planned_fractions,
-            course.treated_fractions,
-        )
+        row.plan_uids, row.label = course.plan_uids, course.label
+        row.is_clinical = update.checks.is_clinical
+        row.planned_fractions = course.planned_fractions
+        row.treated_fractions = course.treated_fractions
         row.withdrawn_at = None
         db.add(row)
     for row in free:
@@ -98,15 +93,11 @@ def _describe(row: Fraction, update: Update, inputs: ChartInputs, node: Node) ->
     received_at = inputs.series[checks.first_source].received_at
     row.at = fraction.at.replace(tzinfo=zone) if fraction.at else received_at
     row.day = row.at.astimezone(zone).date()
-    row.is_clinical, row.is_treated, row.is_imaged = (
-        checks.is_clinical,
-        bool(fraction.beams),
-        fraction.is_imaged,
-    )
+    row.is_clinical = checks.is_clinical
+    row.is_treated, row.is_imaged = bool(fraction.beams), fraction.is_imaged
     row.region, row.withdrawn_at = update.region or row.region, None
-    row.details = (update.details or (row.details or {}) | {"basis": None}) | {
-        "anchors": update.anchors
-    }
+    details = update.details or (row.details or {}) | {"basis": None}
+    row.details = details | {"anchors": update.anchors}
 
     sources = [source for scan in fraction.scans for source in scan.sources]
     sources += [origin.source for origin in (*fraction.origins(), *checks.reference_origins)]

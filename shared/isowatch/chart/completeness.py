@@ -1,6 +1,7 @@
 """`completeness`: whether a fraction has all that its plan and protocol call for, and no more."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from datetime import datetime, timedelta
 
 from isowatch.chart.delivered import tallies
@@ -69,13 +70,7 @@ def judge_completeness(
         "delivered_mu": fraction.delivered_mu and round(fraction.delivered_mu, 1),
         "planned_mu": fraction.planned_mu and round(fraction.planned_mu, 1),
     }
-    return Judgement(
-        judgement.verdict,
-        judgement.reason,
-        findings=judgement.findings,
-        numbers=numbers,
-        notes=judgement.notes,
-    )
+    return replace(judgement, numbers=numbers)
 
 
 def _count(fraction: Fraction) -> Iterator[Judgement]:

@@ -21,12 +21,24 @@ def implied_predecessors(record: PatientRecord, beams: Sequence[Beam]) -> dict[s
         if plan and plan.is_clinical and beam.treats and beam.at:
             given[plan].append(beam)
     named, matches = Lineage(record.plans, {}), Matches(record)
-    implied = {}
-    for plan, own in given.items():
-        if not named.ancestors(plan.uid):
-            earlier = (p for p in reversed(given) if _takes_over(plan, own, p, given[p], record))
-            if found := _scheduled(plan, own, record, matches, named) or next(earlier, None):
-                implied[plan.uid] = found.uid
+    unlinked = [plan for plan in given if not named.ancestors(plan.uid)]
+    implied = {
+        plan.uid: scheduled.uid
+        for plan in unlinked
+        if (scheduled := _scheduled(plan, given[plan], record, matches, named))
+    }
+    pairs = [
+        (plan, other)
+        for plan in unlinked
+        for other in reversed(given)
+        if _takes_over(plan, given[plan], other, given[other], record)
+    ]
+    # Two plans that are given together can be replaced together, each by one.
+    replaced = {uid for plan in given for uid in named.ancestors(plan.uid)}
+    for plan, other in sorted(pairs, key=lambda pair: not _is_called_after(*pair)):
+        if plan.uid not in implied and other.uid not in replaced:
+            implied[plan.uid] = other.uid
+            replaced.add(other.uid)
     return implied
 
 
@@ -69,8 +81,11 @@ def _takes_over(
     is_new = record.frame_of(plan) != record.frame_of(other) or bool(
         plan.at and plan.at.date() >= _day(before[0])
     )
-    has_its_label = bool(plan.label) and plan.label.casefold() == other.label.casefold()
-    return is_new and (counts_on or has_its_label or other.uid in plan.prior_uids)
+    return is_new and (counts_on or _is_called_after(plan, other))
+
+
+def _is_called_after(plan: Plan, other: Plan) -> bool:
+    return other.uid in plan.prior_uids or plan.label.casefold() == other.label.casefold() != ""
 
 
 def _day(beam: Beam) -> date:

@@ -48,12 +48,28 @@ class VisitReader:
         self._imaged = ImagedPlans(record, lineage, self._matches)
 
     def sessions(self, visit: list[Event]) -> list[Session]:
+        return [session for part in self._parts(visit) for session in self._sessions(part)]
+
+    def _parts(self, visit: list[Event]) -> list[list[Event]]:
+        """What only happens to lie close in time."""
+        parts: dict[object, list[Event]] = defaultdict(list)
+        if all(isinstance(event, Attachment) for event in visit):
+            for event in visit:  # prompt-gamma deliveries that were sent together
+                parts[event.origin and event.origin.file.header.fraction].append(event)
+            return list(parts.values()) if len(parts.keys() - {None}) > 1 else [visit]
+        # QA shortly before or after the patient. What names no plan goes with the nearest.
+        plans = [
+            self._record.plans.get(self._imaged.named_by(e) if isinstance(e, Scan) else e.plan_uid)
+            for e in visit
+        ]
+        named = [(event.at, plan) for event, plan in zip(visit, plans, strict=True) if plan]
+        for event, own in zip(visit, plans, strict=True):
+            plan = own or _nearest(named, event.at)
+            parts[plan is None or plan.is_clinical].append(event)
+        return list(parts.values())
+
+    def _sessions(self, visit: list[Event]) -> list[Session]:
         scans, beams = _only(Scan, visit), _only(Beam, visit)
-        by_number = defaultdict(list)
-        for event in visit if not (scans or beams) else ():
-            by_number[event.origin and event.origin.file.header.fraction].append(event)
-        if len(by_number.keys() - {None}) > 1:  # prompt-gamma deliveries that were sent together
-            return [session for part in by_number.values() for session in self.sessions(part)]
         sessions = self._treated([beam for beam in beams if beam.treats])
         self._assume_plans(sessions, scans)
         plans = tuple(session.plan for session in sessions if session.plan)
@@ -208,6 +224,12 @@ class VisitReader:
 
 def _only(kind: type[Kind], visit: list[Event]) -> list[Kind]:
     return [event for event in visit if isinstance(event, kind)]
+
+
+def _nearest(plans: list[tuple[datetime | None, Plan]], at: datetime | None) -> Plan | None:
+    if not plans:
+        return None
+    return min(plans, key=lambda pair: abs(pair[0] - at) if pair[0] and at else VISIT_GAP)[1]
 
 
 def _is_of(session: Session, beam: Beam) -> bool:

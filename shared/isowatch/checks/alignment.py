@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from isowatch.checks.measurement import SAME_PATIENT, ImageMeasurement, Residual
+from isowatch.checks.measurement import DIRECTIONS, SAME_PATIENT, ImageMeasurement, Residual
 from isowatch.checks.protocol import Matched, Protocol
 from isowatch.checks.verdict import Judgement, Verdict
 
@@ -16,7 +16,6 @@ MIN_SHARPNESS = 0.005
 # they themselves show that it is right.
 BONE_ALLOWANCE_MM = 8.5
 SHORTEST_VERTEBRA_MM = 14.0
-_DIRECTIONS = (("right", "left"), ("anterior", "posterior"), ("inferior", "superior"))
 _MATCHED_WORDS = {
     Matched.BONE: "bone",
     Matched.SOFT_TISSUE: "soft tissue",
@@ -28,21 +27,21 @@ def judge_identity(measured: ImageMeasurement) -> Judgement:
     """Whether the scan shows the anatomy of the planning CT, wherever the patient lay."""
     if measured.obstacle:
         return Judgement(Verdict.NOT_CHECKED, measured.obstacle)
-    likeness = f"likeness {measured.likeness:.2f}"
+    likeness = f"likeness {measured.likeness:.2f}, so {1 - measured.likeness:.2f} unlike"
     findings: tuple[str, ...] = ()
     if measured.fits:
         verdict, reason = Verdict.PASS, f"The anatomy is that of the planning CT ({likeness})."
     elif measured.mirrored:
         verdict, findings = Verdict.FLAG, ("mirrored",)
         reason = (
-            f"The scan is the mirror image of the planning CT ({likeness}, and"
-            f" {measured.mirrored_likeness:.2f} mirrored): the other side, or a wrong orientation."
+            f"The scan is the mirror image of the planning CT ({likeness}; mirrored, likeness"
+            f" {measured.mirrored_likeness:.2f}): the other side, or a wrong orientation."
         )
     elif measured.likeness < SAME_PATIENT:
         verdict, findings = Verdict.FLAG, ("other_anatomy",)
         reason = (
             f"The anatomy is not that of the planning CT: at its best fit it has {likeness}, where"
-            f" the same patient has {SAME_PATIENT:.2f} or more."
+            f" the same patient is at most {1 - SAME_PATIENT:.2f} unlike."
         )
     else:
         verdict = Verdict.NOT_CHECKED
@@ -136,7 +135,7 @@ def _mostly(left: Residual) -> str:
     axis = int(np.abs(left.shift_mm).argmax())
     if abs(left.shift_mm[axis]) < 1:
         return ""
-    return f" (mostly {_DIRECTIONS[axis][left.shift_mm[axis] > 0]})"
+    return f" (mostly {DIRECTIONS[axis][left.shift_mm[axis] > 0]})"
 
 
 def _numbers(measured: ImageMeasurement, left: Residual, bone: Residual) -> dict[str, Any]:

@@ -6,7 +6,7 @@ from functools import cached_property
 import numpy as np
 from numpy.typing import ArrayLike
 
-from isowatch.checks.measurement import ImageMeasurement, Outline, Place, Residual, Rows
+from isowatch.checks.measurement import DIRECTIONS, ImageMeasurement, Outline, Place, Residual, Rows
 from isowatch.checks.protocol import Matched, Protocol
 from isowatch.geometry.rigid import Matrix, Points, as_vector, carry, invert, rigid, rotation_deg
 from isowatch.geometry.targets import Reference
@@ -25,7 +25,6 @@ MIN_LENGTH_MM = 24.0
 SEARCHED_DEG = 5.0  # the search finds frames that are turned this far without being told
 TARGET_SEEN_MM = 25.0
 MIN_SKIN_POINTS = 40
-_SIDES = (("right", "left"), ("anterior", "posterior"))
 
 
 def measure_images(
@@ -199,7 +198,7 @@ class _Placement:
         changed = np.sign(quarter_mm) * (skin.outwards_mm - quarter_mm) >= -0.1
         facing = skin.normals[changed, :2].mean(axis=0)
         axis = int(np.abs(facing).argmax())
-        side = _SIDES[axis][int(facing[axis] > 0)] if abs(facing[axis]) > 0.4 else ""
+        side = DIRECTIONS[axis][int(facing[axis] > 0)] if abs(facing[axis]) > 0.4 else ""
         return Outline(quarter_mm, median_mm, side, round(skin.seen_share, 2))
 
 

@@ -10,6 +10,8 @@ Rows = tuple[tuple[float, ...], ...]  # a 4×4 matrix from the scan's frame to t
 # Between the wrong and the right patients of the training and validation CTs.
 SAME_PATIENT = 0.69
 MIN_SHARED_BONE_ML = 25.0
+# Along each patient axis, negative first.
+DIRECTIONS = (("right", "left"), ("anterior", "posterior"), ("inferior", "superior"))
 
 
 @dataclass(frozen=True)

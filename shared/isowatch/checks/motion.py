@@ -51,23 +51,21 @@ def judge_motion(
     if is_held and not dome.is_held:
         found["not_held"] = (
             dome.amplitude_mm,
-            (f"The breath was not held: the {side} dome moved {dome.amplitude_mm:.1f} mm."),
+            f"The breath was not held: the {side} dome moved {dome.amplitude_mm:.1f} mm.",
         )
     elif change_mm is not None and abs(change_mm) > protocol.motion_mm:
         found[name] = abs(change_mm), f"{words} {tolerance}."
     if abs(dome.drift_mm) > protocol.motion_mm:
         found["drift"] = (
             abs(dome.drift_mm),
-            (f"The {side} dome drifted {abs(dome.drift_mm):.1f} mm during the scan {tolerance}."),
+            f"The {side} dome drifted {abs(dome.drift_mm):.1f} mm during the scan {tolerance}.",
         )
     most_events = max((day.events for day in baseline), default=None)
     if most_events is not None and today.events >= most_events + EXTRA_EVENTS:
         found["events"] = (
             today.events,
-            (
-                f"The dome was lost or jumped {today.events} times, and at most {most_events}"
-                " times before."
-            ),
+            f"The dome was lost or jumped {today.events} times, and at most {most_events}"
+            " times before.",
         )
 
     if found:
@@ -75,16 +73,12 @@ def judge_motion(
     elif change_mm is not None:
         verdict, reason = Verdict.PASS, f"{words}."
     elif is_first:
-        verdict, reason = (
-            Verdict.NOT_APPLICABLE,
-            "It is the first fraction; its breathing is the baseline.",
-        )
+        verdict = Verdict.NOT_APPLICABLE
+        reason = "It is the first fraction; its breathing is the baseline."
     else:
         lacking = "level against the plan's isocentre" if is_held else "trace of this dome"
-        verdict, reason = (
-            Verdict.NOT_CHECKED,
-            f"There is no {lacking} to compare between fractions.",
-        )
+        verdict = Verdict.NOT_CHECKED
+        reason = f"There is no {lacking} to compare between fractions."
     numbers = {
         "side": side,
         "breath_hold": is_held,

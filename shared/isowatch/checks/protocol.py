@@ -35,7 +35,7 @@ class Protocol:
     couch_deg: float
     shift_mm: float  # a day's correction
     shift_deg: float
-    shift_trend_mm: float  # the mean correction of the last fractions
+    shift_trend_mm: float  # the median correction of the last fractions
     motion_mm: float  # change of the breathing amplitude, baseline or breath-hold level
     breath_hold: bool = False
     skip: tuple[str, ...] = ()  # checks that the config calls not applicable

@@ -24,6 +24,9 @@ class Shift:
     def is_within(self, tolerance_mm: float) -> bool:
         return abs(self.shift_mm) + _ONE_SIDED_95 * self.uncertainty_mm <= tolerance_mm
 
+    def is_beyond(self, tolerance_mm: float) -> bool:
+        return abs(self.shift_mm) - _ONE_SIDED_95 * self.uncertainty_mm > tolerance_mm
+
     @property
     def is_real(self) -> bool:
         return abs(self.shift_mm) > _TWO_SIDED_95 * self.uncertainty_mm
@@ -40,7 +43,8 @@ def judge_range(
     unproven = [shift for shift in shifts if not shift.is_within(tolerance_mm)]
     if real := [shift for shift in unproven if shift.is_real]:
         worst = max(real, key=lambda shift: abs(shift.shift_mm))
-        reason = f"The range moved by {worst}, which may exceed {tolerance}. {doubt}"
+        exceeds = "exceeds" if worst.is_beyond(tolerance_mm) else "may exceed"
+        reason = f"The range moved by {worst}, which {exceeds} {tolerance}. {doubt}"
         findings = sorted({"deeper" if shift.shift_mm > 0 else "shallower" for shift in real})
         size_mm = round(abs(worst.shift_mm), 1)
         numbers = {"shift_mm": round(worst.shift_mm, 1)}
@@ -57,10 +61,8 @@ def judge_range(
         )
         return Judgement(Verdict.NOT_CHECKED, reason)
     largest = max(shifts, key=lambda shift: abs(shift.shift_mm))
-    reason, shift_mm = (
-        f"The largest shift, {largest}, is within {tolerance}.",
-        round(largest.shift_mm, 1),
-    )
+    reason = f"The largest shift, {largest}, is within {tolerance}."
+    shift_mm = round(largest.shift_mm, 1)
     return Judgement(
         Verdict.PASS, reason, abs(shift_mm), tolerance_mm, "mm", numbers={"shift_mm": shift_mm}
     )

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from isowatch.checks.measurement import DIRECTIONS
 from isowatch.checks.protocol import Protocol
 from isowatch.checks.verdict import Judgement, Verdict
 from isowatch.geometry.volume import Vector
 
 TREND_FRACTIONS = 5
 FEWEST_FOR_A_TREND = 4
-_DIRECTIONS = (("right", "left"), ("anterior", "posterior"), ("inferior", "superior"))
 
 
 @dataclass(frozen=True)
@@ -31,15 +31,13 @@ def judge_shift(today: Correction, earlier: Sequence[Correction], protocol: Prot
     if size_mm > protocol.shift_mm:
         found[f"shift_{direction}"] = (
             size_mm,
-            (
-                f"The patient had to be moved {size_mm:.1f} mm {direction}"
-                f" (tolerance {protocol.shift_mm:g} mm)."
-            ),
+            f"The patient had to be moved {size_mm:.1f} mm {direction}"
+            f" (tolerance {protocol.shift_mm:g} mm).",
         )
     if turn_deg > protocol.shift_deg:
         found["rotation"] = (
             turn_deg,
-            (f"The patient had to be turned {turn_deg:.1f}° (tolerance {protocol.shift_deg:g}°)."),
+            f"The patient had to be turned {turn_deg:.1f}° (tolerance {protocol.shift_deg:g}°).",
         )
     recent_mm = np.array([c.move_mm for c in (*earlier, today)][-TREND_FRACTIONS:])
     # The median, so that one large correction is one flag and not five.
@@ -51,12 +49,10 @@ def judge_shift(today: Correction, earlier: Sequence[Correction], protocol: Prot
     if trend_mm > protocol.shift_trend_mm:
         found[f"trend_{trend_direction}"] = (
             trend_mm,
-            (
-                f"The last {len(recent_mm)} corrections lie round {trend_mm:.1f} mm"
-                f" {trend_direction}"
-                f" (tolerance {protocol.shift_trend_mm:g} mm), so the set-up is off in the"
-                " same way each day."
-            ),
+            f"The last {len(recent_mm)} corrections lie round {trend_mm:.1f} mm"
+            f" {trend_direction}"
+            f" (tolerance {protocol.shift_trend_mm:g} mm), so the set-up is off in the"
+            " same way each day.",
         )
     verdict = Verdict.FLAG if found else Verdict.PASS
     reason = " ".join(sentence for _, sentence in found.values())
@@ -86,4 +82,4 @@ def judge_shift(today: Correction, earlier: Sequence[Correction], protocol: Prot
 
 def _largest(move_mm: Sequence[float]) -> tuple[float, str]:
     axis = int(np.nanargmax(np.abs(move_mm)))
-    return abs(move_mm[axis]), _DIRECTIONS[axis][bool(move_mm[axis] > 0)]
+    return abs(move_mm[axis]), DIRECTIONS[axis][bool(move_mm[axis] > 0)]

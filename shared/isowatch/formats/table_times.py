@@ -13,6 +13,7 @@ from isowatch.errors import InputError
 _DEFAULTS = datetime(2000, 1, 1, 0), datetime(2004, 3, 2, 1)
 _YEAR_FIRST = re.compile(r"\d{4}")
 _DOTTED = re.compile(r"\d{1,2}\.\d{1,2}\.")
+_NO_CENTURY = re.compile(r"\d\d-\d\d-\d\d(?!\d)")
 _DAY_OR_MONTH = re.compile(r"(\d{1,2})[-/ ](\d{1,2})[-/ ]\d")
 
 
@@ -48,6 +49,8 @@ def _read(cells: pd.Series, path: Path, *, with_time: bool) -> pd.Series:
 
 def _moment(cell: str, day_first: bool | None, with_time: bool) -> datetime:
     """`day_first` is what the column's other cells prove, if anything."""
+    if _NO_CENTURY.match(cell):
+        raise ValueError("ambiguous: the day or the year may come first")
     pair = _DAY_OR_MONTH.match(cell)
     if pair and day_first is None and int(pair[1]) != int(pair[2]):
         raise ValueError("ambiguous: the day or the month may come first")

@@ -18,6 +18,7 @@ from isowatch.geometry.couch import ANGLE_NAMES, AXIS_NAMES, Couch
 MAX_ROWS = 100_000
 _MM_PER_UNIT = {"mm": 1.0, "cm": 10.0}
 _LONGEST_TEXT = 64  # as DICOM's
+_UNDECODED = re.compile(r"\\x[89a-f][0-9a-f]")  # as the table reader shows such a byte
 _STATUSES = {  # to a delivery type and a termination status
     "": ("TREATMENT", ""),
     **dict.fromkeys(("complete", "completed", "normal"), ("TREATMENT", "NORMAL")),
@@ -91,11 +92,11 @@ def _require_units(path: Path) -> None:
 
 def _record(row: Mapping[str, Any]) -> Dataset:
     for name, cell in row.items():
-        if (
-            isinstance(cell, str)
-            and name != "override"
-            and (len(cell) > _LONGEST_TEXT or "\\" in cell)
-        ):
+        if not isinstance(cell, str) or name == "override":
+            continue
+        if _UNDECODED.search(cell):
+            raise ValueError(f"{name} is not in UTF-8. Save the table as CSV UTF-8.")
+        if len(cell) > _LONGEST_TEXT or "\\" in cell:
             raise ValueError(f"{name} has a backslash, or more than {_LONGEST_TEXT} characters.")
     beam = _beam(row)
     patient = row.get("issuer", ""), row["patient_id"]
@@ -134,14 +135,14 @@ def _beam(row: Mapping[str, Any]) -> Beam:
     if row.get("mu", 0) < 0:
         raise ValueError("mu is negative.")
     name = row.get("beam", "")
-    is_number = bool(re.fullmatch(r"[0-9]{1,6}", name))
+    whole = re.fullmatch(r"([0-9]{1,6})(\.0)?", name)  # a column with gaps is saved as decimals
     return Beam(
         plan_uid=row.get("plan_uid", ""),
         plan_label=row.get("plan_label", ""),
         machine=row["machine"],
         at=row["at"].to_pydatetime(),
-        number=int(name) if is_number else None,
-        name="" if is_number else name,
+        number=int(whole[1]) if whole else None,
+        name="" if whole else name,
         fraction_number=None if fraction is None else int(fraction),
         delivery=_STATUSES[status][0],
         mu=row.get("mu"),

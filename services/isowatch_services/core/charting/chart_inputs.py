@@ -52,10 +52,8 @@ def load_chart(node: Node, chart_id: int) -> ChartInputs:
         row = db.get_one(Chart, chart_id)
         # Series without an ID are of any number of people, and make up no chart.
         series = _sources(db, node, series_of(db, row) if row.patient_id else [])
-        model, commissioned = (
-            active_model(db, node, "region"),
-            commissioned_machines(db, settings.clinic),
-        )
+        model = active_model(db, node, "region")
+        commissioned = commissioned_machines(db, settings.clinic)
     chart = AssembledChart.of(list(series), settings.clinic)
     with node.database.read() as db:
         owners = mentions.held_by_others(db, chart_id, chart.lacking)

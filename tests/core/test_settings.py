@@ -61,6 +61,11 @@ def test_a_variable_overrides_one_key_of_the_file(load, monkeypatch, variable):
         ("[listener]\nhost = '0.0.0.0'", "serves only known callers"),
         ("[dashboard]\nhost = '0.0.0.0'", "behind_tls_proxy"),
         ("time_zone = 'Mars/Olympus'", "time_zone"),
+        ("time_zone = 'new york'", "time_zone: .*America/New_York"),
+        ("time_zone = 'Europe'", "time_zone: .*whole name"),
+        ("data_dir = ''", "data_dir: it is empty"),
+        ("[dashboard]\nport = 11112", "dashboard.port is the listener's"),
+        (PACS.replace('"h"', '"pacs:104"'), r"destinations\[1\].host: .*own key"),
         (PACS + PACS, "2 are named 'pacs'"),
         (PACS + "regions = ['hip']", r"destinations\[1\].regions.*'pelvis'"),
         (PACS.replace("[[destinations]]", "[destinations]"), r"\[\[sections\]\]"),
@@ -71,3 +76,14 @@ def test_a_variable_overrides_one_key_of_the_file(load, monkeypatch, variable):
 def test_a_mistake_names_its_key(load, text, cause):
     with pytest.raises(InputError, match=cause):
         load(text)
+
+
+@pytest.mark.parametrize(
+    ("variable", "cause"),
+    [("ISOWATCH_LISTENER_PORT", "integer"), ("ISOWATCH_WATCHED_FOLDERS", "a list is JSON")],
+)
+def test_a_mistake_in_a_variable_names_it(load, monkeypatch, variable, cause):
+    monkeypatch.setenv(variable, "/srv")
+
+    with pytest.raises(InputError, match=f"with {variable}: .*{cause}"):
+        load("")

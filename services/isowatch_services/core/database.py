@@ -64,7 +64,8 @@ class Database:
         with self.engine.connect() as connection:
             if not inspect(connection).has_table("alembic_version"):
                 return False
-            return newest == connection.scalar(text("SELECT version_num FROM alembic_version"))
+            found: str = connection.scalar(text("SELECT version_num FROM alembic_version"))
+        return found == newest
 
     def _migrate(self) -> None:
         from alembic import command

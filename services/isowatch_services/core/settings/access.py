@@ -16,6 +16,7 @@ from pydantic import (
 from isowatch.checks.verdict import Check
 from isowatch.formats.toml_files import Section
 from isowatch_services.core.settings.values import (
+    Host,
     Name,
     Port,
     is_loopback,
@@ -47,7 +48,7 @@ CheckName = Annotated[Check | Literal["range"], BeforeValidator(lower_case)]
 
 
 class Dashboard(Section):
-    host: Name = "127.0.0.1"
+    host: Host = "127.0.0.1"
     port: Port = 8080
     certificate: Path | None = None
     key: Path | None = None
@@ -126,7 +127,7 @@ class Ldap(Section):
 
 class Audit(Section):
     key_dir: Path | None = None
-    syslog_host: Name | None = None
+    syslog_host: Host | None = None
     syslog_port: Port | None = None
     syslog_transport: Annotated[Literal["tls", "tcp", "udp"], BeforeValidator(lower_case)] = "tls"
 
@@ -143,7 +144,7 @@ class Notify(Section):
     checks: Annotated[tuple[CheckName, ...], BeforeValidator(_listed)] = ()
     mail_to: Annotated[tuple[Mailbox, ...], BeforeValidator(_listed)] = ()
     mail_from: Mailbox | None = None
-    smtp_host: Name | None = None
+    smtp_host: Host | None = None
     smtp_port: Port | None = None
     smtp_security: Annotated[Literal["starttls", "tls", "none"], BeforeValidator(lower_case)] = (
         "starttls"

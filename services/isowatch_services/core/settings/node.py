@@ -1,13 +1,26 @@
 """The node's settings: `isowatch.toml`, overridden by ISOWATCH_… variables."""
 
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any, Self
-from zoneinfo import ZoneInfo
+from zoneinfo import ZoneInfo, available_timezones
 
 import tzlocal
-from pydantic import Field, SecretStr, ValidationInfo, field_validator, model_validator
-from pydantic_settings import BaseSettings, PydanticBaseSettingsSource, SettingsConfigDict
+from pydantic import (
+    Field,
+    SecretStr,
+    ValidationInfo,
+    ValidatorFunctionWrapHandler,
+    field_validator,
+    model_validator,
+)
+from pydantic_settings import (
+    BaseSettings,
+    PydanticBaseSettingsSource,
+    SettingsConfigDict,
+    SettingsError,
+)
 
 from isowatch.chart.clinic import Checks, Clinic, Machine, ProtocolRule
 from isowatch.diaphragm.limits import Limits
@@ -21,12 +34,13 @@ from isowatch_services.core.settings.upkeep import Retention, Work
 
 DEFAULT_FILE = Path("isowatch.toml")
 
+_PREFIX, _NAMES_THE_FILE = "ISOWATCH_", "ISOWATCH_CONFIG"
 _Named = Peer | Destination | Detector
 
 
 class Settings(Section, BaseSettings):
     model_config = SettingsConfigDict(
-        env_prefix="ISOWATCH_", env_nested_delimiter="_", env_nested_max_split=1
+        env_prefix=_PREFIX, env_nested_delimiter="_", env_nested_max_split=1
     )
 
     data_dir: Path = Path("isowatch-data")
@@ -59,7 +73,29 @@ class Settings(Section, BaseSettings):
     @model_validator(mode="after")
     def _network_fits_together(self) -> Self:
         check_network(self.listener, self.tls, self.destinations, self.rules)
+        listener, dashboard = self.listener, self.dashboard
+        dicom_ports = listener.tls_port, None if listener.tls_only else listener.port
+        if dashboard.host == listener.host and dashboard.port in dicom_ports:
+            raise ValueError(f"dashboard.port is the listener's, {dashboard.port}; change one")
         return self
+
+    @field_validator("data_dir", mode="before")
+    @classmethod
+    def _not_left_empty(cls, folder: object) -> object:
+        if isinstance(folder, str) and not folder.strip():
+            raise ValueError('it is empty; name a folder, or "." for that of this file')
+        return folder
+
+    @field_validator("time_zone", mode="wrap")
+    @classmethod
+    def _known_zone(cls, name: object, read: ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return read(name)
+        except (ValueError, OSError):
+            ending = f"/{str(name).strip().replace(' ', '_')}".casefold()
+            alike = sorted(z for z in available_timezones() if f"/{z}".casefold().endswith(ending))
+            example = alike[0] if alike else "Europe/Berlin"
+            raise ValueError(f'write a zone\'s whole name, such as "{example}"') from None
 
     @field_validator("machines")
     @classmethod
@@ -104,7 +140,16 @@ class Settings(Section, BaseSettings):
 def load_settings(path: Path | None = None) -> Settings:
     """Relative paths start at the file's folder, so that every command finds the same node."""
     path = path or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
-    settings = validated(Settings, read_toml(path) if path else {}, str(path or "The environment"))
+    variables = sorted(
+        n for n in os.environ if n.upper().startswith(_PREFIX) and n != _NAMES_THE_FILE
+    )
+    source = " with ".join(filter(None, [str(path or ""), ", ".join(variables)]))
+    try:
+        settings = validated(Settings, read_toml(path) if path else {}, source or "The environment")
+    except InputError as error:
+        if isinstance(error.__cause__, SettingsError):
+            raise InputError(f'{error} In a variable, a list is JSON: ["a", "b"].') from error
+        raise
     anchored: Settings = _anchored(settings, (path or DEFAULT_FILE).parent)
     return anchored
 

@@ -16,7 +16,14 @@ from pydantic import (
 
 from isowatch.formats.toml_files import Section
 from isowatch.geometry.anatomy import Region
-from isowatch_services.core.settings.values import AeTitle, Name, Port, is_loopback, lower_case
+from isowatch_services.core.settings.values import (
+    AeTitle,
+    Host,
+    Name,
+    Port,
+    is_loopback,
+    lower_case,
+)
 
 Sendable = Annotated[
     Literal["sr", "seg", "capture", "image", "scan", "pdf"], BeforeValidator(lower_case)
@@ -47,7 +54,7 @@ class Caller(Section):
 
 
 class Listener(Section):
-    host: Name = "127.0.0.1"
+    host: Host = "127.0.0.1"
     port: Port = 11112
     tls_port: Port | None = None
     tls_only: bool = False
@@ -76,7 +83,7 @@ class Listener(Section):
 
 class Peer(Section):
     name: Name
-    host: Name
+    host: Host
     port: Port
     ae_title: AeTitle
     tls: bool = False
@@ -90,7 +97,7 @@ class Destination(Section):
     """Reached by C-STORE, or by STOW-RS where it has a `url`."""
 
     name: Name
-    host: Name | None = None
+    host: Host | None = None
     port: Port | None = None
     ae_title: AeTitle | None = None
     url: HttpUrl | None = None

@@ -22,6 +22,12 @@ def lower_case(value: object) -> object:
     return value.strip().lower() if isinstance(value, str) else value
 
 
+def _bare_host(host: str) -> str:
+    if "/" in host or host.count(":") == 1:  # an IPv6 address has two or more
+        raise ValueError("give the name or address alone; the port has its own key")
+    return host
+
+
 def _valid_title(title: str) -> str:
     if len(title) > 16 or not (title.isascii() and title.isprintable()) or "\\" in title:
         raise ValueError("an AE title has 1 to 16 ASCII characters and no backslash")
@@ -29,5 +35,6 @@ def _valid_title(title: str) -> str:
 
 
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1, max_length=253)]
+Host = Annotated[Name, AfterValidator(_bare_host)]
 AeTitle = Annotated[Name, AfterValidator(_valid_title)]
 Port = Annotated[int, Field(ge=1, le=65535)]

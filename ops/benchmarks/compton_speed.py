@@ -62,9 +62,9 @@ def classifying(folder, hits):
         read = pd.read_csv(short)[HIT_COLUMNS].to_numpy(np.float32).reshape(-1, 3, 4)
         return network.predict(scaling.features(read), 1024, 0).argmax(axis=1)
 
-    theirs = 4096 / seconds(paper)
+    theirs = 4096 / seconds(paper, 2)
     print(f"Table to labels, the paper's 512 layers: {theirs:,.0f} triples/s")
-    for events in (4096, 100_000, 400_000):
+    for events in (4096, 100_000):
         path = table(folder / "triples.csv", triples, events)
         ours = events / seconds(lambda p=path: list(LabelledTable(p, MODEL, CAMERA).rows()))
         print(f"  ours, {events:,} in a CSV: {ours:,.0f} triples/s, {ours / theirs:.0f} times")
@@ -103,11 +103,10 @@ def projecting(hits):
         print(f"  every cone and voxel, {name}: {plain:.2g}; ours is {ours / plain:.0f} times that")
 
 
-def whole(folder, hits):
-    path = table(folder / "delivery.csv", hits, 100_000)
-    print(
-        f"100,000 events to a range, warm: {seconds(lambda: analyse_delivery(path, MODEL)):.2f} s"
-    )
+def whole(folder, hits, events):
+    path = table(folder / "delivery.csv", hits, events)
+    warm_s = seconds(lambda: analyse_delivery(path, MODEL))
+    print(f"{events:,} events to a range, warm: {warm_s:.2f} s")
     for name, out in (("reconstruct", "image.nii"), ("classify", "classes.csv")):
         start = time.perf_counter()
         run(name, path, folder / out)
@@ -133,7 +132,8 @@ def main():
         if "--stream" in sys.argv:
             streaming(Path(scratch), hits)
             return
-        whole(Path(scratch), hits)
+        for events in (20_000, 100_000):
+            whole(Path(scratch), hits, events)
         projecting(hits)
         classifying(Path(scratch), hits)
 

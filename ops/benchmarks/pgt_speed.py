@@ -105,7 +105,7 @@ def main(folder):
             f"{side**2:,} spots, {suffix} to result and PNG: {wall_s:.3f} ({processor_s:.3f}) s, "
             f"{1e3 * processor_s / side**2:.2f} ms a spot; arrays peak at {peak_mb:.0f} MB"
         )
-        if (side, suffix) == (15, "parquet"):
+        if suffix == "parquet" and side < 100:
             program = Path(sys.executable).with_name("isowatch")
             call = [program, "pgt", "predict", tables.events, tables.spots, "--model", model_path]
             cold_s, _ = timed(lambda call=call: subprocess.check_output([*call, "--json"]), 3)

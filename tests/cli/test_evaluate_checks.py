@@ -83,3 +83,12 @@ def test_rates_and_curves_follow_from_the_trials():
     assert report.curves[Error.OFFSET].area == 7 / 8
     assert [mistake.score for mistake in report.mistakes] == [1.2, 0.9]
     assert "<b>" not in report.as_html()
+
+
+def test_an_aim_that_one_patient_meets_is_not_shown_green():
+    alone = Trial("f", "p", "", Error.NONE, (), 0.2, None, (), "")
+
+    page = ChecksReport("", open_shipped_model("region"), [alone]).as_html()
+
+    assert "met, by too few patients" in page
+    assert 'class="right"' not in page

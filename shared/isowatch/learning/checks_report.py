@@ -18,6 +18,7 @@ from isowatch.pictures.drawing import figure_bytes
 
 # The most of the correct fractions that may be flagged, and the least of each error.
 AIMS = dict.fromkeys(Error, 1.0) | {Error.NONE: 0.02, Error.OFFSET: 0.99, Error.SMALL_OFFSET: 0.95}
+FEWEST_PATIENTS = 30  # without a miss among so many, the interval starts at 88%
 _TICKS = (0, 1, 2, 3, 5, 10, 20, 50, 100)
 
 
@@ -33,7 +34,12 @@ class Rate:
 
     @property
     def aim(self) -> str:
-        return f"{'at most' if self.error is Error.NONE else 'at least'} {AIMS[self.error]:.0%}"
+        bound = "at most " if self.error is Error.NONE else "at least " * (AIMS[self.error] < 1)
+        return f"{bound}{AIMS[self.error]:.0%}"
+
+    @property
+    def is_thin(self) -> bool:
+        return self.flagged.patients < FEWEST_PATIENTS
 
     @property
     def is_met(self) -> bool:
@@ -93,6 +99,17 @@ class ChecksReport:
         return [error.replace("_", " ") for error in Error if not self._of(error)]
 
     @property
+    def warnings(self) -> list[str]:
+        warnings = []
+        if self.untried:
+            warnings.append(f"These fractions allow no trial of: {', '.join(self.untried)}.")
+        if any(rate.is_thin for rate in self.rates):
+            warnings.append(
+                f"A rate from under {FEWEST_PATIENTS} patients proves little: go by its interval."
+            )
+        return warnings
+
+    @property
     def unchecked(self) -> dict[str, int]:
         """On how many correct fractions each check could not be made."""
         return Counter(str(check) for trial in self._of(Error.NONE) for check in trial.unchecked)
@@ -141,8 +158,7 @@ class ChecksReport:
         for rate in self.rates:
             missed = "" if rate.is_met else f"; the aim is {rate.aim}"
             lines.append(f"  {rate.words}: {describe(rate.flagged, 'trials')}{missed}")
-        if self.untried:
-            lines.append(f"These fractions allow no trial of: {', '.join(self.untried)}.")
+        lines += self.warnings
         if self.left_out:
             lines.append(f"{len(self.left_out)} were left out; the report says why.")
         return lines

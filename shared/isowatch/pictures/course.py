@@ -81,6 +81,8 @@ def draw_trends(trends: tuple[Trend, ...], form: Literal["png", "svg"]) -> bytes
             marked_mm = values_mm[np.arange(len(days)), largest][flagged]
             axes.plot(days[flagged], marked_mm, "^", ms=11, mfc="none", mec="#b3261e", label="flag")
         axes.set_title(f"{trend.title}, mm", loc="left", fontsize=10, y=1)
+        for axis in (axes.xaxis, axes.yaxis):  # or every tick is measured to place an empty label
+            axis.set_label_coords(0, 0)
         low_mm, high_mm = min(np.nanmin(values_mm), 0), max(np.nanmax(values_mm), 2)
         span_mm = high_mm - low_mm
         axes.set_ylim(low_mm - 0.1 * span_mm, high_mm + 0.35 * span_mm)

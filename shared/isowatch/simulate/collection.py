@@ -52,7 +52,9 @@ def read_collection(folder: Path) -> list[Subject]:
     """Read `manifest.csv`, which has a row for each `ID.nii.gz` beside it."""
     manifest = folder / "manifest.csv"
     if not manifest.is_file():
-        raise InputError(f"{folder} has no manifest.csv.")
+        raise InputError(
+            f"{folder} has no manifest.csv. Give the folder that holds it and the CTs."
+        )
     columns = [Column(name, "text") for name in ("id", "subject", "split", "dataset")]
     columns += [Column(name, "text", gaps=True) for name in _CREDIT]
     columns += [Column(name, gaps=True) for name in LANDMARK_COLUMNS]

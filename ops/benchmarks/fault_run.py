@@ -47,16 +47,16 @@ def fault_run(rig, scans, *, senders=8, rounds=1, only=None, outage_s=4.0, seed=
     rng.shuffle(deck)
     with Senders(rig.port, made, senders) as sending, tqdm(total=scans, unit=" scans") as bar:
 
-        def wait(condition):
+        def wait(condition, what="the senders", timeout_s=3600):
             def look():
                 rig.revive()
                 bar.update(len(sending.sent) - bar.n)
                 return condition()
 
-            wait_until(look, "the senders", timeout_s=3600)
+            wait_until(look, what, timeout_s)
 
         for name in rig.services:
-            wait(lambda name=name: rig.ready(name))
+            wait(lambda name=name: rig.ready(name), name, _STALLED_S)
         allowed = 0
         for number, name in enumerate(deck, start=1):
             before, allowed = allowed, scans * number // len(deck)

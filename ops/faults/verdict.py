@@ -3,8 +3,10 @@
 from collections import Counter, defaultdict
 
 from pydicom import dcmread
+from pynetdicom.dsutils import encode
 from sqlalchemy import select
 from sqlalchemy.orm import selectinload, undefer
+from tqdm import tqdm
 
 from isowatch.formats.header import Role
 from isowatch.pipeline.routes import routes_for
@@ -90,6 +92,13 @@ def _fractions(db, results, digests):
             yield f"Fraction {fraction.id} has these current results: {dict(parts[fraction.id])}"
 
 
+def _encoded(dataset):
+    """Comparing element by element takes minutes."""
+    encoded = encode(dataset, is_implicit_vr=False, is_little_endian=True)
+    assert encoded
+    return encoded
+
+
 def _deliveries(db, store, results, received):
     """The PACS has each revision's documents, as they are stored, and nothing else."""
     outputs = [o for result in results for o in result.outputs if o.document in ("sr", "seg")]
@@ -98,8 +107,9 @@ def _deliveries(db, store, results, received):
         yield "Two documents share a UID."
     for missing in written.keys() - {dataset.SOPInstanceUID for dataset in received}:
         yield f"The PACS lacks {missing}."
-    for dataset in received:
-        if dataset != written.get(dataset.SOPInstanceUID):
+    for dataset in tqdm(received, "Comparing the PACS", unit=" documents", delay=2):
+        ours = written.get(dataset.SOPInstanceUID)
+        if ours is None or _encoded(dataset) != _encoded(ours):
             yield f"The PACS has {dataset.SOPInstanceUID}, which is no stored revision."
     for delivery in db.scalars(select(Delivery).filter_by(sent_at=None)):
         yield f"Delivery {delivery.id} still waits: {delivery.error}"

@@ -1,6 +1,7 @@
 """The listener, in a process of its own, as senders see it."""
 
 import copy
+import time
 from contextlib import contextmanager
 
 import numpy as np
@@ -34,12 +35,13 @@ def node(tmp_path_factory):
         yield node
 
 
-def send(node, datasets, ending="release"):
+def send(node, datasets, ending="release", before_ending=lambda: None):
     entity = AE("LINAC")
     for kind in {(d.SOPClassUID, d.file_meta.TransferSyntaxUID) for d in datasets}:
         entity.add_requested_context(*kind)
     association = entity.associate("127.0.0.1", node.settings.listener.port)
     statuses = [association.send_c_store(dataset).Status for dataset in datasets]
+    before_ending()
     getattr(association, ending)()
     return statuses
 
@@ -125,6 +127,21 @@ def test_a_scan_whose_transfer_broke_off_is_unfinished_until_one_is_released(nod
     assert is_unfinished()
     send(node, images)
     wait_until(lambda: not is_unfinished(), "the release")
+
+
+def test_a_release_during_a_database_outage_still_finishes_the_scan(node):
+    images = scans.cbct()[:3]
+
+    def rename(table, to):
+        with node.database.engine.begin() as connection:
+            connection.exec_driver_sql(f"ALTER TABLE {table} RENAME TO {to}")
+
+    send(node, images, before_ending=lambda: rename(Series.__tablename__, "away"))
+    time.sleep(1)
+    rename("away", Series.__tablename__)
+
+    series_id = stored(node, images[0]).series_id
+    wait_until(lambda: not rows(node, Series, Series.id == series_id)[0].unfinished, "the release")
 
 
 def test_interleaved_series_are_told_apart(node):

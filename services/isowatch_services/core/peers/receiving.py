@@ -3,6 +3,7 @@
 import logging
 import os
 import tempfile
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -27,6 +28,7 @@ OUT_OF_RESOURCES = 0xA700  # the one failure that senders retry
 TOO_LARGE = 0xC001  # no retry can help
 MAX_IN_MEMORY_BYTES = 2**26  # of a message that is not written to disk as it comes
 _CHECK_ROOM_EVERY_BYTES = 2**24
+_DATABASE_OUTAGE_S = 120
 _IS_COMMAND = 0b01  # in a fragment's first byte
 
 log = logging.getLogger(__name__)
@@ -82,10 +84,17 @@ class Receiver:
         carried = self._transfers.pop(association, _Transfer()).carried
         if not carried:
             return
-        try:
-            end_transfer(self._node, carried)
-        except SQLAlchemyError as error:  # pynetdicom would drop it unseen
-            log.error("A transfer's end cannot be recorded: %s", type(error).__name__)
+        # The sender has its successes and will not come again, so outwait a database's restart.
+        give_up_at_s = time.monotonic() + _DATABASE_OUTAGE_S
+        while True:
+            try:
+                end_transfer(self._node, carried)
+                break
+            except SQLAlchemyError as error:  # pynetdicom would drop it unseen
+                if time.monotonic() > give_up_at_s:
+                    log.error("A transfer's end cannot be recorded: %s", type(error).__name__)
+                    break
+                time.sleep(0.5)
         if (count := sum(map(len, carried.values()))) > 1:  # some open one for each slice
             log.info("Stored %d objects from %r.", count, association.remote["ae_title"])
 

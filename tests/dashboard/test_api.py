@@ -1,4 +1,5 @@
 import re
+from datetime import timedelta
 
 import jsonschema
 import pytest
@@ -9,6 +10,7 @@ from sqlalchemy.exc import OperationalError
 from isowatch.geometry.anatomy import Region
 from tests.support import scans
 from tests.support.audit_rows import Audited, sqlite_only
+from tests.support.course_rows import MONDAY
 from tests.support.nodes import analysed, receive
 from tests.support.review_rows import flag
 
@@ -187,3 +189,16 @@ def test_a_database_that_is_away_is_said_to_be(monkeypatch, node, api, visitor):
     answer, page = client.get("/api/v1/results"), viewer.get("/")
     assert (answer.status_code, page.status_code) == (503, 503)
     assert answer.json["error"] == page.text
+
+
+def test_fractions_up_to_a_day_come_by_day_and_each_once(node, api):
+    course, client = Audited(node), api()
+    for day in (2, 0, 9, 1, 1):
+        course.treat(day)
+
+    listed, path = [], f"/api/v1/fractions?until={MONDAY + timedelta(2)}&limit=1"
+    while path:
+        page = client.get(path).json
+        listed, path = listed + [fraction["id"] for fraction in page["fractions"]], page["next"]
+
+    assert listed == [1, 5, 4, 2]

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from flask import abort, current_app
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
-from sqlalchemy import select
+from sqlalchemy import literal, select, tuple_
 from sqlalchemy.orm import Session, defer, joinedload, selectinload, undefer
 
 from isowatch.checks.verdict import Verdict
@@ -163,7 +163,7 @@ def results(query: ResultQuery) -> dict[str, Any]:
 @allow(READERS)
 @described(FractionPage)
 def fractions(query: FractionQuery) -> dict[str, Any]:
-    """Fractions and how they stand, the last assembled first."""
+    """Fractions and how they stand, the last assembled first; with `until`, by day first."""
     chosen = select(Fraction, is_provisional()).filter_by(withdrawn_at=None)
     exact = query.model_dump(include={"verdict", "review_state"}, exclude_none=True)
     chosen = chosen.filter_by(**exact).where(*query.days(Fraction.day))
@@ -173,9 +173,14 @@ def fractions(query: FractionQuery) -> dict[str, Any]:
     if query.machine is not None:
         require_known(node, query)
         chosen = chosen.where(same(Fraction.machine, query.machine))
-    if query.before:
+    # In the order of ids, a page of a past year would be found by reading every later fraction.
+    order = (Fraction.day, Fraction.id) if query.until else (Fraction.id,)
+    if query.before and query.until:
+        day = select(Fraction.day).filter_by(id=query.before).correlate(None).scalar_subquery()
+        chosen = chosen.where(tuple_(*order) < tuple_(day, literal(query.before)))
+    elif query.before:
         chosen = chosen.where(Fraction.id < query.before)
-    chosen = chosen.order_by(Fraction.id.desc()).limit(query.limit + 1)
+    chosen = chosen.order_by(*(column.desc() for column in order)).limit(query.limit + 1)
     loads = defer(Fraction.details), selectinload(Fraction.chart)
     with node.database.read() as db:
         rows = [_fraction(*row) for row in db.execute(chosen.options(*loads))]

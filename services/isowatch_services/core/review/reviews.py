@@ -30,7 +30,8 @@ def standing_review(result: Result) -> Review | None:
 
 def _predecessor(seen: Result, current: Result) -> Result | None:
     subject = (current.series or current.fraction) if seen.predecessor_id else None
-    return subject and next((r for r in subject.results if r.id == seen.predecessor_id), None)
+    earlier = subject.results if subject else []
+    return next((result for result in earlier if result.id == seen.predecessor_id), None)
 
 
 def _says_nothing_new(result: Result, earlier: Result) -> bool:

@@ -235,5 +235,5 @@ const element = document.getElementById("viewer");
 if (element) {
   await new Viewer(element).open();
   // The node reads the next fraction's scans while this one is looked at.
-  if (element.dataset.next) fetch(element.dataset.next).catch(() => {});
+  if (element.dataset.next) ask(element.dataset.next).catch(() => {});
 }

@@ -97,7 +97,7 @@ def test_fraction_groups_follow_each_other_or_run_together(chart, visits, planne
     plan = chart.plan(fractions=2)
     first, second = plan.FractionGroupSequence[0], deepcopy(plan.FractionGroupSequence[0])
     del first.ReferencedBeamSequence[1], second.ReferencedBeamSequence[0]
-    second.FractionGroupNumber, second.NumberOfFractionsPlanned = 2, 1
+    second.FractionGroupNumber, second.NumberOfFractionsPlanned = 2, len(visits[0])
     plan.FractionGroupSequence.append(second)
     for day, given in enumerate(visits):
         imaged(chart, plan, day)

@@ -33,6 +33,8 @@ def _belongs_to(group: list[Scan], scan: Scan) -> bool:
     phases = {member.phase for member in (*group, scan)} - {""}
     if is_one_event:  # an anonymiser can give every scan the same event
         return scan.at - first.at <= VISIT_GAP
+    if first.couch and scan.couch and first.couch != scan.couch:
+        return False
     if len(phases) > len(group):
         return scan.at - first.at <= _RECONSTRUCTION_TIME
     return "" in events and scan.at - first.at <= _SAME_MOMENT

@@ -51,7 +51,13 @@ def _is_only_a_reference(scan: Scan, record: PatientRecord, beams: list[Beam]) -
     }
     if scan.couch or any(plan.predecessor_uids for plan in plans):
         return not treated
-    has_scheduled_plan = len(record.plans) > len(plans)
+    matched = {
+        uid for r in record.registrations if scan.frame_uid in r.frame_uids for uid in r.frame_uids
+    }
+    has_scheduled_plan = any(
+        plan.is_clinical and plan not in plans and record.frame_of(plan) in matched
+        for plan in record.plans.values()
+    )
     return not (has_scheduled_plan and any(plan.uid in treated for plan in plans))
 
 
@@ -81,7 +87,12 @@ def _makes_up(session: Session, fraction: Fraction) -> bool:
     """Whether this gives what was left, and not a whole fraction."""
     together = tallies(fraction.plan, [*fraction.beams, *session.beams])
     are_parts = fraction.is_cut_short and Fraction([session]).is_cut_short
-    return are_parts and not any(tally.is_over for tally in together)
+    # Without MU, a beam that was not stopped was given whole.
+    whole = {
+        b.words for b in fraction.beams if b.is_named and b.mu is None and not b.is_interrupted
+    }
+    repeats = any(beam.delivery == "TREATMENT" and beam.words in whole for beam in session.beams)
+    return are_parts and not repeats and not any(tally.is_over for tally in together)
 
 
 def _name(fractions: list[Fraction]) -> None:

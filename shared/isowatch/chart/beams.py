@@ -38,7 +38,8 @@ def _by_label(beam: Beam, record: PatientRecord) -> Plan | None:
     named = named or [plan for plan in plans if plan.name.casefold() == label]
     if not (label and named):
         return None
-    newest = newest_plan([plan for plan in named if plan.is_clinical] or named, beam.at)
+    named = [plan for plan in named if plan.is_clinical] or named
+    newest = newest_plan(named, beam.at)
     for scan in reversed(record.scans):
         imaged = record.plans.get(scan.plan_uid)
         if imaged in named and scan.at and beam.at and scan.at <= beam.at <= scan.at + VISIT_GAP:
@@ -84,8 +85,10 @@ def _is_same(first: Beam, second: Beam) -> bool:
     endings = {beam.termination for beam in (first, second)}
     if "NORMAL" in endings and (first.is_interrupted or second.is_interrupted):
         return False
-    # A table gives minutes where the machine's record gives seconds.
-    within = _MINUTE if 0 in (first.at.second, second.at.second) else timedelta(seconds=2)
+    # A table, which gives labels, has another clock than the machine's record, or only minutes.
+    is_rough = 0 in (first.at.second, second.at.second)
+    is_rough |= bool(first.plan_label) != bool(second.plan_label)
+    within = _MINUTE if is_rough else timedelta(seconds=2)
     return _is_same_mu(first.mu, second.mu) and abs(first.at - second.at) < within
 
 

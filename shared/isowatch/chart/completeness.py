@@ -6,6 +6,7 @@ from datetime import datetime, timedelta
 
 from isowatch.chart.delivered import tallies
 from isowatch.chart.fraction import Fraction, Purpose, Session
+from isowatch.chart.objects import VISIT_GAP
 from isowatch.checks.protocol import Imaging, Protocol
 from isowatch.checks.verdict import Judgement, Verdict, flag, not_checked, worst
 
@@ -50,6 +51,7 @@ def judge_completeness(
 ) -> Judgement:
     found = [
         *_count(fraction),
+        *fraction.group_doubts,
         *_meterset(fraction, has_later),
         *_slices(fraction),
         *_registrations(fraction, awaits_match),
@@ -109,7 +111,10 @@ def _slices(fraction: Fraction) -> Iterator[Judgement]:
 
 def _registrations(fraction: Fraction, awaits_match: bool) -> Iterator[Judgement]:
     for setup in fraction.setups:
-        if setup.match.matrix is not None or setup.match.registration:
+        found, scan_at = setup.match.registration, setup.scan.at
+        if found and found.fault and found.at and scan_at and found.at - scan_at > VISIT_GAP:
+            yield not_checked("The scan's only registration is unreadable, and dated hours later.")
+        if setup.match.matrix is not None or found:
             continue
         if awaits_match:
             yield not_checked("The scan's registration has not come yet.")

@@ -3,6 +3,7 @@
 from datetime import datetime, timedelta
 
 from isowatch.chart.fraction import Fraction
+from isowatch.chart.groups import count_groups
 from isowatch.chart.lineage import Lineage
 from isowatch.chart.missing_times import has_time
 from isowatch.chart.objects import VISIT_GAP, PatientRecord, Plan, recorded_number
@@ -41,6 +42,10 @@ def count_fractions(fractions: list[Fraction], record: PatientRecord, lineage: L
             offset = offsets.setdefault(fraction.plan_uid, count if restarts else 0)
             # The record's number covers fractions from before isowatch, or whose record is late.
             count = fraction.number = max(count + 1, offset + (recorded or 0))
+            # Some systems give the rest of an interrupted fraction the next number.
+            numbers = {beam.fraction_number for beam in fraction.beams} - {None}
+            offsets[fraction.plan_uid] -= max(0, len(numbers) - 1)
+    count_groups(fractions)
 
 
 def _adapted_from(fraction: Fraction, record: PatientRecord, lineage: Lineage) -> Plan | None:

@@ -2,11 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
+from itertools import pairwise
 
 from isowatch.chart.objects import Beam, Plan, total_mu
 
 FULL_SHARE, OVER_SHARE = 0.98, 1.05  # of the planned MU; a machine stops a little off
 _ROUNDING_MU = 1.0
+_LONGEST_BEAM = timedelta(minutes=10)
 
 
 @dataclass(frozen=True)
@@ -16,6 +19,7 @@ class Tally:
     words: str
     beams: Sequence[Beam]
     planned_mu: float | None
+    planned_beams: int = 1
 
     @property
     def mu(self) -> float | None:
@@ -31,12 +35,15 @@ class Tally:
     def is_over(self) -> bool:
         if self.planned_mu and self.mu is not None:
             return self.mu > OVER_SHARE * self.planned_mu + _ROUNDING_MU
-        whole = [
-            beam.number or beam.name
-            for beam in self.beams
-            if beam.is_named and (beam.delivery, beam.termination) == ("TREATMENT", "NORMAL")
-        ]
-        return len(whole) > len(set(whole))
+        whole = [b for b in self.beams if (b.delivery, b.termination) == ("TREATMENT", "NORMAL")]
+        names = [beam.number or beam.name for beam in whole if beam.is_named]
+        # What has no name may be one beam or a whole fraction.
+        times = [beam.at for beam in whole if beam.at and not beam.is_named]
+        return (
+            len(names) > len(set(names))
+            or len(whole) - len(names) > self.planned_beams
+            or any(later - at > _LONGEST_BEAM for at, later in pairwise(times))
+        )
 
     def __str__(self) -> str:
         if self.planned_mu and self.mu is not None:
@@ -50,9 +57,10 @@ def tallies(plan: Plan | None, beams: Sequence[Beam]) -> Iterator[Tally]:
     if not beams:
         return
     if plan is None or not all(map(plan.planned, beams)):
-        yield Tally("the plan", beams, plan.mu(beams) if plan else None)
+        due = plan.due(beams) if plan else []
+        yield Tally("the plan", beams, total_mu(due), len(due) or len(beams))
         return
     for planned in plan.due(beams):
-        own = [beam for beam in beams if plan.planned(beam) is planned]
+        own = [beam for beam in beams if planned.is_(plan.planned(beam))]
         if own or planned.mu != 0:
             yield Tally(f"beam {planned.name or planned.number}", own, planned.mu)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from isowatch.chart.delivered import tallies
 from isowatch.chart.objects import Attachment, Beam, Origin, Plan, Registration, Scan, total_mu
+from isowatch.checks.verdict import Judgement
 from isowatch.formats.header import Role
 from isowatch.geometry.volume import Vector
 
@@ -48,9 +49,7 @@ class Session:
 
     plan: Plan | None
     plan_uid: str
-    is_plan_assumed: bool = (
-        False  # its record names none that is known, so it is the one that was imaged
-    )
+    is_plan_assumed: bool = False  # as the one imaged, since its record names no known one
     beams: list[Beam] = field(default_factory=list)  # those that treat
     setups: list[Setup] = field(default_factory=list)
     abandoned: list[Setup] = field(default_factory=list)  # matched, then scanned and matched again
@@ -59,6 +58,7 @@ class Session:
     imaging_beams: list[Beam] = field(default_factory=list)
     loose_registrations: list[Registration] = field(default_factory=list)  # of no scan here
     visit_plans: tuple[Plan, ...] = ()  # all that the visit treated
+    qa_instead: Plan | None = None  # whose beams, and no others, came straight after its set-up
 
     @property
     def events(self) -> list[Beam | Scan | Attachment]:
@@ -87,6 +87,7 @@ class Fraction:
     planned_fractions: int | None = None
     adapted_from: Plan | None = None  # the scheduled plan, where this one was made for the day
     replaced_by: Plan | None = None  # the plan that should have been used by now
+    group_doubts: list[Judgement] = field(default_factory=list)  # of its plan's fraction groups
 
     @property
     def plan(self) -> Plan | None:

@@ -18,6 +18,10 @@ class ImagedPlans:
         ]
         return scan.plan_uid or next(iter(matched), "")
 
+    def matched_to(self, scan: Scan) -> list[Plan]:
+        frames = {uid for r in self._matches.of_scan[scan] for uid in r.frame_uids}
+        return [p for p in self._record.plans.values() if self._record.frame_of(p) in frames]
+
     def of_visit(self, scans: list[Scan]) -> dict[Scan, str]:
         """A scan that tells nothing of its plan, as a verification may, goes with its neighbour."""
         told = [scan for scan in scans if scan.plan_uid or self._matches.of_scan[scan]]

@@ -1,7 +1,7 @@
 """What a patient's objects say, as plain values. Times are the clinic's, and None where unknown."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date, datetime, timedelta
 from typing import Any
 
@@ -56,10 +56,25 @@ class PlannedBeam:
     name: str
     machine: str
     isocentre_mm: Vector | None
-    group: int  # the place of its fraction group
     mu: float | None
     couch_rotation_deg: float
     couch_lateral_mm: float | None
+
+    def is_(self, other: "PlannedBeam | None") -> bool:
+        """Whatever MU a fraction group gives it."""
+        return other is not None and (self.number, self.name) == (other.number, other.name)
+
+
+@dataclass(frozen=True, eq=False)
+class FractionGroup:
+    number: int
+    fractions: int  # 0 where unknown
+    beams: tuple[PlannedBeam, ...]
+
+    def distance_from(self, given: Sequence["Beam"]) -> tuple[int, int, float]:
+        own = [beam for beam in given if beam.among(self.beams)]
+        mu_apart = abs((total_mu(own) or 0) - (total_mu(self.beams) or 0)) if total_mu(own) else 0
+        return -len(own), len(self.beams), mu_apart
 
 
 @dataclass(frozen=True, eq=False)
@@ -76,7 +91,7 @@ class Plan:
     target_rois: tuple[int, ...]  # the numbers of those that it prescribes to
     predecessor_uids: tuple[str, ...]
     prior_uids: tuple[str, ...]  # of plans that it says were given before it
-    group_fractions: tuple[int, ...]  # of each fraction group; 0 where unknown
+    groups: tuple[FractionGroup, ...]  # at least one
     dose_per_fraction_gy: float | None
     patient_position: str
     setup_move_mm: Vector | None  # of the couch, from the skin marks to the isocentre
@@ -88,21 +103,29 @@ class Plan:
         return beam.among(self.beams)
 
     def due(self, given: Sequence["Beam"]) -> list[PlannedBeam]:
-        """The beams of the fraction groups that these belong to."""
-        groups = self._groups_of(given)
-        return [beam for beam in self.beams if beam.group in groups]
+        """The beams of the fraction groups that these belong to, with those groups' MU."""
+        parts = [beam for group in self.groups_of(given) for beam in group.beams]
+        return [
+            replace(beam, mu=total_mu(own))
+            for beam in self.beams
+            if (own := [part for part in parts if part.is_(beam)])
+        ]
 
     def mu(self, given: Sequence["Beam"]) -> float | None:
         return total_mu(self.due(given))
 
     def fractions(self, given: Sequence["Beam"] = ()) -> int | None:
         """Fraction groups follow each other, except those that are given together."""
-        groups = self._groups_of(given)
-        together = [count for group, count in enumerate(self.group_fractions) if group in groups]
-        return sum(self.group_fractions) - sum(together) + max(together, default=0) or None
+        together = [group.fractions for group in self.groups_of(given)]
+        return sum(group.fractions for group in self.groups) - sum(together) + max(together) or None
 
-    def _groups_of(self, given: Sequence["Beam"]) -> set[int]:
-        return {planned.group for planned in map(self.planned, given) if planned} or {0}
+    def groups_of(self, given: Sequence["Beam"]) -> list[FractionGroup]:
+        """The fewest that hold these beams; of several such, the nearest in beams and MU."""
+        left, groups = [beam for beam in given if self.planned(beam)], []
+        while left and (rest := [group for group in self.groups if group not in groups]):
+            groups.append(min(rest, key=lambda group: group.distance_from(left)))
+            left = [beam for beam in left if not beam.among(groups[-1].beams)]
+        return groups or [self.groups[0]]
 
     def couch_rotation_of(self, beam: "Beam") -> float | None:
         planned = self.planned(beam)

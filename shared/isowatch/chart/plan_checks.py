@@ -16,6 +16,12 @@ def judge_plans(fraction: Fraction, record: PatientRecord) -> Iterator[Judgement
             " the current one.",
         )
     for session in fraction.sessions:
+        if session.qa_instead:
+            yield flag(
+                "other_plan",
+                f"The patient was set up, and the only beams that followed are those of the QA"
+                f" plan {session.qa_instead.label}.",
+            )
         if session.is_plan_assumed:
             label = session.beams[0].plan_label
             lack = f"No plan called {label} has come" if label else "The record names no plan"

@@ -48,7 +48,22 @@ class VisitReader:
         self._imaged = ImagedPlans(record, lineage, self._matches)
 
     def sessions(self, visit: list[Event]) -> list[Session]:
-        return [session for part in self._parts(visit) for session in self._sessions(part)]
+        sessions = [session for part in self._parts(visit) for session in self._sessions(part)]
+        for session in sessions:
+            session.qa_instead = self._qa_instead(session, sessions)
+        return sessions
+
+    def _qa_instead(self, session: Session, sessions: list[Session]) -> Plan | None:
+        if session.beams or not (session.setups and session.plan and session.plan.is_clinical):
+            return None
+        scan = session.setups[-1].scan
+        for other in sessions:
+            if other.plan and not other.plan.is_clinical and other.beams and not other.setups:
+                beam = other.beams[0]
+                is_next = scan.at and beam.at and scan.at <= beam.at <= scan.at + _OFF_THE_COUCH
+                if is_next and not self._clinic.are_different_machines(scan.machine, beam.machine):
+                    return other.plan
+        return None
 
     def _parts(self, visit: list[Event]) -> list[list[Event]]:
         """What only happens to lie close in time."""
@@ -58,15 +73,21 @@ class VisitReader:
                 parts[event.origin and event.origin.file.header.fraction].append(event)
             return list(parts.values()) if len(parts.keys() - {None}) > 1 else [visit]
         # QA shortly before or after the patient. What names no plan goes with the nearest.
-        plans = [
-            self._record.plans.get(self._imaged.named_by(e) if isinstance(e, Scan) else e.plan_uid)
-            for e in visit
-        ]
+        plans = [self._plan_told_by(event) for event in visit]
         named = [(event.at, plan) for event, plan in zip(visit, plans, strict=True) if plan]
         for event, own in zip(visit, plans, strict=True):
             plan = own or _nearest(named, event.at)
             parts[plan is None or plan.is_clinical].append(event)
         return list(parts.values())
+
+    def _plan_told_by(self, event: Event) -> Plan | None:
+        """As far as it takes to tell QA from a patient."""
+        if not isinstance(event, Scan):
+            return self._record.plans.get(event.plan_uid)
+        if named := self._record.plans.get(self._imaged.named_by(event)):
+            return named
+        matched = self._imaged.matched_to(event)
+        return matched[0] if len({plan.is_clinical for plan in matched}) == 1 else None
 
     def _sessions(self, visit: list[Event]) -> list[Session]:
         scans, beams = _only(Scan, visit), _only(Beam, visit)
@@ -170,13 +191,19 @@ class VisitReader:
 
     def _share_planar_images(self, session: Session, sessions: list[Session]) -> None:
         """One kV pair sets up all the plans of one CT, as one scan does."""
-        first_at = session.beams[0].at if session.beams else None
-        if session.setups or first_at is None:
+        first = session.beams[0] if session.beams else None
+        if session.setups or not (first and first.at):
             return
+        left_at = _end_of_the_last_fraction(session, sessions)
         for other in sessions:
             if self._share_an_image(session.plan, other.plan):
-                before = [i for i in other.planar_images if i.at and i.at <= first_at]
-                session.attachments += [i for i in before if i not in session.attachments]
+                session.attachments += [
+                    image
+                    for image in other.planar_images
+                    if image.at and left_at <= image.at <= first.at
+                    if not self._clinic.are_different_machines(image.machine, first.machine)
+                    if image not in session.attachments
+                ]
 
     def _setup(self, scans: list[Scan], plan: Plan | None, beam: Beam | None) -> Setup:
         """By the last of the scans that was matched, or else the last."""

@@ -1,11 +1,12 @@
 """RT Plans and RT Ion Plans, as far as the chart checks need them."""
 
+import re
 from dataclasses import replace
 from zoneinfo import ZoneInfo
 
 from pydicom import Dataset
 
-from isowatch.chart.objects import TREATING, Origin, Plan, PlannedBeam
+from isowatch.chart.objects import TREATING, FractionGroup, Origin, Plan, PlannedBeam
 from isowatch.formats import attributes as read
 from isowatch.formats.dicom import moment, text
 from isowatch.formats.references import references_of
@@ -17,12 +18,16 @@ SETUP_MOVE = tuple(
 )
 _SITE_KEYWORDS = ("TreatmentSite", "TreatmentSites", "RTPlanLabel", "RTPlanName")
 _SIDES = {"L": "left", "R": "right"}
+_SETUP_NAME = re.compile(r"cbct|\bkv|set.?up|\bdrr|\bimag|portal", re.I)
+
+Metersets = dict[int | None, float | None]  # of a fraction group, by beam number
 
 
 def read_plan(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Plan:
     references = references_of(dataset)
     groups = read.items(dataset, "FractionGroupSequence")
-    beams, setup_beams = _beams(dataset, groups)
+    metersets = [_metersets(group) for group in groups]
+    beams, setup_beams = _beams(dataset, metersets)
     placed = beams or setup_beams  # a plan of set-up beams alone has an isocentre too
     if text(dataset, "RTPlanGeometry") == "TREATMENT_DEVICE":  # its points are not in a patient
         beams, placed = tuple(replace(beam, isocentre_mm=None) for beam in beams), ()
@@ -51,8 +56,9 @@ def read_plan(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Plan:
             for item in related
             if text(item, "RTPlanRelationship") == "PRIOR"
         ),
-        group_fractions=tuple(counts),
-        dose_per_fraction_gy=_dose_per_fraction_gy(doses, groups, sum(counts)),
+        groups=_groups(counts, metersets, beams),
+        # Groups may run together, and the higher dose gets the tighter tolerances.
+        dose_per_fraction_gy=_dose_per_fraction_gy(doses, groups, max(counts, default=0)),
         patient_position=text(setup, "PatientPosition"),
         setup_move_mm=read.three_numbers(setup, SETUP_MOVE),
         beams=beams,
@@ -62,35 +68,54 @@ def read_plan(dataset: Dataset, origin: Origin, zone: ZoneInfo) -> Plan:
 
 
 def _beams(
-    plan: Dataset, groups: list[Dataset]
+    plan: Dataset, metersets: list[Metersets]
 ) -> tuple[tuple[PlannedBeam, ...], tuple[PlannedBeam, ...]]:
     """Those that treat, and the others."""
-    listed = {
-        read.whole_number(item, "ReferencedBeamNumber"): (index, read.number(item, "BeamMeterset"))
-        for index, group in reversed(list(enumerate(groups)))
-        for item in read.items(group, "ReferencedBeamSequence")
-    }
-    # Some systems call a set-up field a treatment beam, and give it no meterset.
-    no_mu = 0.0 if any(mu for _, mu in listed.values()) else None
+    listed = {number: mu for group in reversed(metersets) for number, mu in group.items()}
     treating: list[PlannedBeam] = []
     others: list[PlannedBeam] = []
     for beam in read.items(plan, "BeamSequence", "IonBeamSequence"):
         number = read.whole_number(beam, "BeamNumber")
-        group, mu = listed.get(number, (0, None))
+        mu = listed.get(number)
         treats = text(beam, "TreatmentDeliveryType").upper() in ("", *TREATING)
         kind = treating if treats and (number in listed or not listed) else others
-        kind.append(_planned_beam(beam, number, group, no_mu if mu is None else mu))
+        kind.append(_planned_beam(beam, number, 0.0 if mu is None and _sets_up(beam) else mu))
     return tuple(treating), tuple(others)
 
 
-def _planned_beam(beam: Dataset, number: int | None, group: int, mu: float | None) -> PlannedBeam:
+def _sets_up(beam: Dataset) -> bool:
+    """Some systems call a set-up field a treatment beam, and give it no meterset."""
+    has_no_weight = read.number(beam, "FinalCumulativeMetersetWeight") == 0
+    return has_no_weight or bool(_SETUP_NAME.search(text(beam, "BeamName")))
+
+
+def _metersets(group: Dataset) -> Metersets:
+    return {
+        read.whole_number(item, "ReferencedBeamNumber"): read.number(item, "BeamMeterset")
+        for item in read.items(group, "ReferencedBeamSequence")
+    }
+
+
+def _groups(
+    counts: list[int], metersets: list[Metersets], beams: tuple[PlannedBeam, ...]
+) -> tuple[FractionGroup, ...]:
+    if not any(metersets):
+        return (FractionGroup(1, sum(counts), beams),)
+    groups = []
+    for number, (count, mu) in enumerate(zip(counts, metersets, strict=True), start=1):
+        own = [beam for beam in beams if beam.number in mu]
+        own = [b if mu[b.number] is None else replace(b, mu=mu[b.number]) for b in own]
+        groups.append(FractionGroup(number, count, tuple(own)))
+    return tuple(groups)
+
+
+def _planned_beam(beam: Dataset, number: int | None, mu: float | None) -> PlannedBeam:
     start = read.first_item(beam, "ControlPointSequence", "IonControlPointSequence")
     return PlannedBeam(
         number=number,
         name=text(beam, "BeamName"),
         machine=text(beam, "TreatmentMachineName"),
         isocentre_mm=_rounded(read.vector(start, "IsocenterPosition")),
-        group=group,
         mu=mu,
         couch_rotation_deg=read.number(start, "PatientSupportAngle") or 0.0,
         couch_lateral_mm=read.number(start, "TableTopLateralPosition"),

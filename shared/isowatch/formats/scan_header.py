@@ -17,7 +17,7 @@ from isowatch.geometry.volume import Vector
 _COUCH_BY_HEIGHT = (*read.COUCH_KEYWORDS[:2], "TableHeight")
 _PHASE_KEYWORDS = ("NominalPercentageOfRespiratoryPhase", "TemporalPositionIdentifier")
 # XVI describes a scan that has no phases as "phase:-1".
-_PHASE_WORDS = re.compile(r"\d\s*%|phase(?!:-1)\W*\d|\b4d|average|\bave?g?\b|\bmip\b", re.I)
+_PHASE_WORDS = re.compile(r"[\d.]+\s*%|phase(?!:-1)\W*\d+|\b4d|average|\bave?g?\b|\bmip\b", re.I)
 
 
 def read_scan(image: Dataset, origin: Origin, zone: ZoneInfo) -> Scan:
@@ -29,7 +29,7 @@ def read_scan(image: Dataset, origin: Origin, zone: ZoneInfo) -> Scan:
         *(moment(image, stage) for stage in ("Series", "Content")),
     )
     phase = [text(image, keyword) for keyword in _PHASE_KEYWORDS]
-    phase += [header.description] if _PHASE_WORDS.search(header.description) else []
+    phase += _PHASE_WORDS.findall(header.description.casefold())
     return Scan(
         origin=origin,
         sources=(),

@@ -59,6 +59,7 @@ def basis_of(checks: FractionChecks, earlier_basis: str) -> str:
         [judgement.reason for judgement in judge_plans(fraction, checks.record)],
         checks.record.faults,
         [fraction.name, fraction.number, fraction.planned_fractions],
+        *(judgement.reason for judgement in fraction.group_doubts),
         [fraction.is_cut_short and checks.has_later, bool(checks.awaits_match_until)],
         [judgement.reason for judgement in checks.strangers],
     )
@@ -67,13 +68,14 @@ def basis_of(checks: FractionChecks, earlier_basis: str) -> str:
 def details_of(checks: FractionChecks, results: Sequence[FractionResult]) -> dict[str, Any]:
     fraction, plan = checks.fraction, checks.fraction.plan
     numbers = {result.part: result.body.get("numbers", {}) for result in results}
+    due = plan.due(fraction.beams) if plan else []
     beams = [
         {
             "number": beam.number,
             "name": beam.name,
             "at": beam.at,
             "mu": beam.mu,
-            "planned_mu": planned.mu if plan and (planned := plan.planned(beam)) else None,
+            "planned_mu": planned.mu if (planned := beam.among(due)) else None,
             "termination": beam.termination,
         }
         for beam in fraction.beams

@@ -177,16 +177,18 @@ class SetupImages:
         labels = [r for source in self.setup.scan.sources for r in source.results_of("region")]
         sure = [label for label in labels if label["status"] == "ok"]
         shown = [name for label in sure for name in (label["region"], *label["also_shows"])]
-        classes = [
-            result["region"]
+        frames = [
+            result
             for image in self.session.planar_images
             for result in image.origin.source.results_of("projection")
-            if result["status"] == "ok"
         ]
+        classes = [result["region"] for result in frames if result["status"] == "ok"]
+        # Only a reviewer gives projections that reason.
+        doubted = frames if sure else (*labels, *frames)
         facts = SiteFacts(
             scan_regions=tuple(map(Region, dict.fromkeys(shown))),
             scan_is_phantom=bool(
-                plan and not sure and any(r["reason"] == NO_PATIENT_REASON for r in labels)
+                plan and any(r.get("reason") == NO_PATIENT_REASON for r in doubted)
             ),
             planned_region=self.comparer.planned_site(look.image).region if look.image else None,
             declared=plan.site_text if plan else "",

@@ -106,3 +106,15 @@ def test_a_zip_past_the_limit_is_not_unpacked(tmp_path, monkeypatch):
     (refusal,) = find_objects([tmp_path / "large.zip"], tmp_path)
 
     assert "more than the limit" in refusal.reason
+
+
+@pytest.mark.filterwarnings("ignore:Duplicate name")
+def test_two_tables_of_one_name_in_a_zip_are_both_read(tmp_path):
+    with zipfile.ZipFile(tmp_path / "day.zip", "w") as archive:
+        for patient_id in ("P1", "P2"):
+            header = "patient_id,date,machine,plan_label"
+            archive.writestr("t.csv", f"{header}\n{patient_id},2027-01-14 9:30,L1,A")
+
+    found = find_inputs([tmp_path / "day.zip"], tmp_path)
+
+    assert [file.header.patient_id for file in found] == ["P1", "P2"]

@@ -9,6 +9,7 @@ import shutil
 import time
 import zipfile
 import zlib
+from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -82,8 +83,12 @@ def _unpack(path: Path, folder: Path, keep_free_bytes: int) -> Iterator[FoundFil
             return
         if shutil.disk_usage(folder).free - size < keep_free_bytes:
             raise OSError(errno.ENOSPC, "There is no room to unpack the zip")
+        seen: Counter[str] = Counter()
         for number, member in enumerate(members):
-            name = f"{path}/{member.filename}"
+            seen[member.filename] += 1
+            # A zip can hold a name twice, and neither may hide the other.
+            copy = f"({seen[member.filename]})/" if seen[member.filename] > 1 else ""
+            name = f"{path}/{copy}{member.filename}"
             unpacked = folder / str(number)  # a member's own name never becomes a path
             try:
                 with archive.open(member) as source, unpacked.open("wb") as target:

@@ -8,6 +8,7 @@ from isowatch.formats.header import header_of
 from isowatch.pipeline import scan_comparison
 from isowatch_services.cli.main import main
 from isowatch_services.core.charting.chart_inputs import load_chart
+from isowatch_services.core.charting.rechecking import check_again
 from isowatch_services.core.node import open_existing_node
 from isowatch_services.core.tables import Course, Delivery, Fraction, Result, now
 from isowatch_services.imaging import chart_job
@@ -243,3 +244,17 @@ def test_commissioning_and_new_tolerances_rewrite_the_past_only_when_asked(tmp_p
     assert shifts() == [("flag", True), ("flag", True)]
     command("decommission", "LINAC1", "--by", "A physicist")
     assert "LINAC1: not commissioned" in command("machines").output
+
+
+@only_sqlite
+def test_after_an_upgrade_series_are_analysed_again_only_when_asked(node, chart, monkeypatch):
+    def revisions(**options):
+        check_again(node, "P1", None, "a physicist", **options)
+        run_analyses(node)
+        return len(rows(node, Result, Result.kind == "region"))
+
+    chart.fraction(chart.plan(), 0, 1)
+    checked(node, chart.objects)
+    monkeypatch.setattr("isowatch.pipeline.run.__version__", "99.0.0")
+
+    assert (revisions(), revisions(analyses=True)) == (1, 2)

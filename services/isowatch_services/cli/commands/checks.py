@@ -87,8 +87,13 @@ def machines(config_path: Path | None, as_json: bool) -> None:
 @command.command()
 @click.option("--patient", "patient_id", help="This patient's fractions alone.")
 @click.option("--since", type=click.DateTime(["%Y-%m-%d"]), help="From this day on.")
+@click.option(
+    "--analyses", is_flag=True, help="Analyse each series again too, as after an upgrade."
+)
 @config_option
-def again(patient_id: str | None, since: datetime | None, config_path: Path | None) -> None:
+def again(
+    patient_id: str | None, since: datetime | None, analyses: bool, config_path: Path | None
+) -> None:
     """Check fractions again under the present config. A changed verdict reopens its review."""
     from isowatch_services.core.charting.rechecking import check_again
     from isowatch_services.core.node import open_existing_node
@@ -96,9 +101,8 @@ def again(patient_id: str | None, since: datetime | None, config_path: Path | No
 
     if not (patient_id or since):
         raise click.UsageError("Say which, with --patient, --since or both.")
-    count = check_again(
-        open_existing_node(config_path), patient_id, since and since.date(), audit.operator()
-    )
+    node, day = open_existing_node(config_path), since and since.date()
+    count = check_again(node, patient_id, day, audit.operator(), analyses=analyses)
     click.echo(f"The imaging worker will check {count} patient{'s' * (count != 1)} again.")
 
 

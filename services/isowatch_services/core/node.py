@@ -62,6 +62,12 @@ def keep_files_private() -> None:
     os.umask(0o077)
 
 
+def open_node(settings: Settings) -> Node:
+    """As a command does."""
+    keep_files_private()
+    return Node(settings)
+
+
 def node_exists(settings: Settings) -> bool:
     return bool(settings.database_url) or (settings.data_dir / "objects").is_dir()
 
@@ -72,5 +78,4 @@ def open_existing_node(config_path: Path | None) -> Node:
     is_described = config_path or DEFAULT_FILE.exists() or "ISOWATCH_DATA_DIR" in os.environ
     if not (is_described or node_exists(settings)):
         raise InputError(f"There is no node in {settings.data_dir}. Name its file with --config.")
-    keep_files_private()
-    return Node(settings)
+    return open_node(settings)

@@ -9,7 +9,7 @@ from isowatch.pipeline.offline import Site
 from isowatch_services.core.charting.commissioning import commissioned_machines
 from isowatch_services.core.charting.machines import analysis_settings
 from isowatch_services.core.models import active_model
-from isowatch_services.core.node import Node, keep_files_private, node_exists
+from isowatch_services.core.node import node_exists, open_node
 from isowatch_services.core.settings import load_settings
 
 
@@ -18,8 +18,7 @@ def site_of(config_path: Path | None) -> Site:
     site = Site(settings=partial(analysis_settings, settings), clinic=settings.clinic)
     if not node_exists(settings):
         return site
-    keep_files_private()
-    node = Node(settings)
+    node = open_node(settings)
 
     def model(kind: str, machine: str) -> StoredModel | None:
         with node.database.read() as db:

@@ -9,6 +9,7 @@ from werkzeug.exceptions import HTTPException
 
 from isowatch_services.core.node import Node
 from isowatch_services.core.upkeep.heartbeats import silent_services
+from isowatch_services.core.upkeep.logs import kind_of
 from isowatch_services.dashboard import (
     access,
     api,
@@ -87,7 +88,7 @@ def _explain(error: HTTPException) -> ResponseReturnValue:
 
 def _database_away(error: OperationalError) -> ResponseReturnValue:
     """In plain text, since a page needs the database to know its user."""
-    log.error("The database cannot be used: %s", error.orig)
+    log.error("The database cannot be used: %s", kind_of(error))
     words = "The database cannot be used just now. Try again shortly."
     if access.is_api():
         return {"error": words}, 503

@@ -20,19 +20,18 @@ def command(
     Each run adds a snapshot of the database, models and keys, and the objects that FOLDER lacks.
     The backup holds patient data and is not encrypted.
     """
-    from isowatch_services.core.node import Node, keep_files_private
+    from isowatch_services.core.node import open_node
     from isowatch_services.core.settings import load_settings
     from isowatch_services.core.trail import audit
     from isowatch_services.core.upkeep.backup.saving import back_up
     from isowatch_services.core.upkeep.logs import quieten_pydicom
 
     quieten_pydicom()
-    keep_files_private()
     settings = load_settings(config_path)
     if not (settings.data_dir / "objects").is_dir():  # an empty node would pass for a backup
         raise click.ClickException(f"There is no node in {settings.data_dir}.")
     saved = back_up(
-        Node(settings), folder, audit.operator(), config=config_path, keep=keep, verify=verify
+        open_node(settings), folder, audit.operator(), config=config_path, keep=keep, verify=verify
     )
     if as_json:
         print_json(asdict(saved))

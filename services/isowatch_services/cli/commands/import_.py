@@ -34,15 +34,14 @@ def command(
 
     from isowatch.formats.files import Skipped
     from isowatch_services.core.importing import import_paths
-    from isowatch_services.core.node import Node, keep_files_private
+    from isowatch_services.core.node import open_node
     from isowatch_services.core.settings import load_settings
     from isowatch_services.core.trail import audit
     from isowatch_services.core.upkeep.logs import quieten_pydicom
     from isowatch_services.core.work import jobs
 
     quieten_pydicom()
-    keep_files_private()
-    node = Node(load_settings(config_path))
+    node = open_node(load_settings(config_path))
     given = {key: value for key, value in described.items() if value is not None}
     outcomes = list(import_paths(node, paths, "import", given))
     skipped = [outcome for outcome in outcomes if isinstance(outcome, Skipped)]

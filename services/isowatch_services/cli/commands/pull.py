@@ -29,7 +29,7 @@ def command(
     to. Nothing is fetched twice. If the node is not running, it analyses them when it starts.
     """
     from isowatch_services.cli.pulling import chosen_sources, pull_from
-    from isowatch_services.core.node import Node
+    from isowatch_services.core.node import open_node
     from isowatch_services.core.settings import load_settings
     from isowatch_services.core.upkeep.logs import quieten_pydicom
     from isowatch_services.exchange.pull.queries import Days
@@ -43,7 +43,7 @@ def command(
     if days.last < days.first:
         raise click.UsageError(f"--until is before --date, {days.first}.")
     sources = chosen_sources(settings, source_name)
-    node = Node(settings)
+    node = open_node(settings)
     reports = [pull_from(node, source, days, patient_id) for source in sources]
     if as_json:
         totals = {key: sum(report[key] for report in reports) for key in ("fetched", "known")}

@@ -33,11 +33,11 @@ def command() -> None:
 def add(name: str, role: str, password_stdin: bool, config_path: Path | None) -> None:
     """Make an account."""
     from isowatch_services.core.access import accounts
-    from isowatch_services.core.node import Node
+    from isowatch_services.core.node import open_node
     from isowatch_services.core.settings import load_settings
     from isowatch_services.core.trail import audit
 
-    node = Node(load_settings(config_path))
+    node = open_node(load_settings(config_path))
     password = _read_password(password_stdin)
     with node.database.write() as db:
         accounts.add_user(db, name, role, password, audit.operator())

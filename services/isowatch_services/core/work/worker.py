@@ -86,9 +86,10 @@ def _record_failure(node: Node, lease: jobs.Lease, error: Exception) -> None:
         log.error("Job %d raised.", lease.job_id, exc_info=error)
     cause = cause.replace("\0", "")
     # Left unrecorded, the lease would run out, and an outage would count as a crash.
-    until_s = time.monotonic() + node.settings.work.time_limit_s
+    limit_s = node.settings.work.time_limit_s
+    until_s = time.monotonic() + limit_s
     while time.monotonic() < until_s:
-        with suppress(*_DATABASE_AWAY):
+        with suppress(*_DATABASE_AWAY), _time_limit(limit_s):
             with node.database.write() as db:
                 job = jobs.leased_job(db, lease)
                 if job and is_passing:

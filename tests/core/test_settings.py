@@ -5,6 +5,7 @@ import pytest
 from isowatch.errors import InputError
 from isowatch_services.cli.commands.init import TEMPLATE
 from isowatch_services.core.settings import load_settings
+from isowatch_services.core.settings.node import unused_variables
 
 PACS = '[[destinations]]\nname = "pacs"\nhost = "h"\nport = 1\nae_title = "P"\n'
 
@@ -87,3 +88,10 @@ def test_a_mistake_in_a_variable_names_it(load, monkeypatch, variable, cause):
 
     with pytest.raises(InputError, match=f"with {variable}: .*{cause}"):
         load("")
+
+
+def test_a_mistyped_variable_is_told_from_a_settings_own(monkeypatch):
+    for name in ("DATADIR", "DATA_DIR", "LISTENER_PORT", "CONFIG"):
+        monkeypatch.setenv(f"ISOWATCH_{name}", "1")
+
+    assert unused_variables() == ["ISOWATCH_DATADIR"]

@@ -11,6 +11,7 @@ from isowatch_services.cli.doctor import host, institution, machines, peers
 from isowatch_services.cli.doctor.findings import Finding, failed, ok, warning
 from isowatch_services.core.node import Node
 from isowatch_services.core.settings import load_settings
+from isowatch_services.core.settings.node import unused_variables
 
 
 class Examination:
@@ -29,6 +30,8 @@ class Examination:
             yield ok("config", f"{path} is valid.")
         else:
             yield warning("config", "No isowatch.toml is here; name yours with --config.")
+        for name in unused_variables():
+            yield warning("config", f"The variable {name} names no setting, and is ignored.")
         yield from host.disk(settings)
         yield from host.permissions(settings, path)
         node = yield from host.database(settings)

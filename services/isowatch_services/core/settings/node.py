@@ -140,10 +140,7 @@ class Settings(Section, BaseSettings):
 def load_settings(path: Path | None = None) -> Settings:
     """Relative paths start at the file's folder, so that every command finds the same node."""
     path = path or (DEFAULT_FILE if DEFAULT_FILE.exists() else None)
-    variables = sorted(
-        n for n in os.environ if n.upper().startswith(_PREFIX) and n != _NAMES_THE_FILE
-    )
-    source = " with ".join(filter(None, [str(path or ""), ", ".join(variables)]))
+    source = " with ".join(filter(None, [str(path or ""), ", ".join(_variables())]))
     try:
         settings = validated(Settings, read_toml(path) if path else {}, source or "The environment")
     except InputError as error:
@@ -152,6 +149,16 @@ def load_settings(path: Path | None = None) -> Settings:
         raise
     anchored: Settings = _anchored(settings, (path or DEFAULT_FILE).parent)
     return anchored
+
+
+def _variables() -> list[str]:
+    return sorted(n for n in os.environ if n.upper().startswith(_PREFIX) and n != _NAMES_THE_FILE)
+
+
+def unused_variables() -> list[str]:
+    """They are not refused, since a container platform adds its own under a service's name."""
+    keys = [f"{_PREFIX}{key}_".upper() for key in Settings.model_fields]
+    return [name for name in _variables() if not f"{name}_".upper().startswith(tuple(keys))]
 
 
 def _anchored(value: Any, folder: Path) -> Any:

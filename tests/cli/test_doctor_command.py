@@ -58,15 +58,15 @@ def test_a_mistake_in_the_config_is_the_one_finding(doctor):
 
 
 def test_each_fault_of_the_host_is_named_and_no_password_shown(doctor, tmp_path):
-    database, broker, taken = free_ports(3)
-    with socket.create_server(("127.0.0.1", taken)):
+    database, broker, taken, taken_too = free_ports(4)
+    with socket.create_server(("127.0.0.1", taken)), socket.create_server(("127.0.0.1", taken_too)):
         status, said = doctor(
             database_url=f"postgresql://me:hunter2@127.0.0.1:{database}/isowatch",
             broker_url=f"redis://:hunter2@127.0.0.1:{broker}/0",
             min_free_mb=2**40,
             watched_folders=["absent"],
             listener={"port": taken},
-            dashboard={"port": taken},
+            dashboard={"port": taken_too},
             tls=Authority(tmp_path).settings("node", not_after=now() - timedelta(days=1)),
         )
 

@@ -20,7 +20,7 @@ from pydicom.filewriter import write_file_meta_info
 from pynetdicom import AE
 
 from isowatch.errors import InputError
-from isowatch.formats import files, list_mode, tables, treatment_table
+from isowatch.formats import ct_slices, files, list_mode, tables, treatment_table
 from isowatch.formats.ct_scan import read_ct_series
 from isowatch.formats.frames import FrameSeries
 from isowatch.formats.header import read_header
@@ -78,7 +78,7 @@ def deflated_object():
 
 def ct_far_apart():
     images = slices(12, 256)
-    images[-1].ImagePositionPatient = [0, 0, 1e6]
+    images[-1].ImagePositionPatient = [0, 0, ct_slices._FURTHEST_MM]
     return read_ct_series(scans.save(images, folder / "ct"))[0].faults
 
 

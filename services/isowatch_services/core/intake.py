@@ -2,6 +2,7 @@
 
 import shutil
 from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import Future
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -61,16 +62,29 @@ def take_in(
     One that cannot be read, or that comes with a `fault`, is kept and will show as failed.
     `header` spares reading it where the caller has, and nobody else can have changed the file.
     """
+    return take_in_together(node, {incoming: header}, sender, fault)[0]
+
+
+def take_in_together(
+    node: Node, incoming: Mapping[Path, Header | None], sender: str, fault: str = ""
+) -> list[Receipt]:
+    """As `take_in`, for a few files of one patient, with one commit for all or none of them."""
     node.store.require_room()
     # The steps of `Store.keep`, with the disk at work while we parse and while we index.
-    content_synced = start_sync(incoming)
-    header, digest = _identify(incoming, fault, header)
-    content_synced.result()
-    name_synced = start_sync(node.store.link(incoming, digest).parent)
+    syncs = [start_sync(path) for path in incoming]
+    identities = [_identify(path, fault, header) for path, header in incoming.items()]
+    _wait_for(syncs)
+    names = zip(incoming, (digest for _, digest in identities), strict=True)
+    syncs = [start_sync(folder) for folder in {node.store.link(*name).parent for name in names}]
     with node.database.write() as db:
-        receipt = index(db, node, header, digest, sender)
-        name_synced.result()
-    return receipt
+        receipts = [index(db, node, header, digest, sender) for header, digest in identities]
+        _wait_for(syncs)
+    return receipts
+
+
+def _wait_for(syncs: Iterable[Future[None]]) -> None:
+    for sync in syncs:
+        sync.result()
 
 
 def index(db: Session, node: Node, header: Header, digest: str, sender: str) -> Receipt:

@@ -14,7 +14,7 @@ from python_multipart.exceptions import FormParserError
 
 from isowatch.errors import InputError
 from isowatch.formats.header import Header, Role, read_header
-from isowatch_services.core.intake import end_transfer, mark_transfer, take_in
+from isowatch_services.core.intake import end_transfer, mark_transfer, take_in_together
 from isowatch_services.core.trail import audit
 from isowatch_services.core.work import jobs
 from isowatch_services.dashboard.access import REVIEWERS, actor, allow
@@ -25,6 +25,7 @@ from isowatch_services.dashboard.uploads import limit_upload
 MAX_PARTS = 10_000
 OUT_OF_RESOURCES, WRONG_STUDY, NOT_UNDERSTOOD = 0xA700, 0xA900, 0xC000
 _PIECE_BYTES = 2**20
+_AT_ONCE = 32  # objects in one transaction, for which other writers wait
 
 blueprint = api_blueprint("stow")
 
@@ -117,22 +118,28 @@ def _take_in_all(parts: list[Path], study_uid: str | None) -> list[tuple[Header 
     """Each part's header, and why it failed, or 0."""
     outcomes: list[tuple[Header | None, int]] = []
     carried: dict[int, list[Header]] = defaultdict(list)
+    by_patient: dict[str, list[tuple[Path, Header]]] = defaultdict(list)
     for path in parts:
-        header = None
         try:
             header = read_header(path)
-            if study_uid not in (None, header.study_uid):
-                outcomes.append((header, WRONG_STUDY))
-                continue
-            series_id = take_in(node, path, f"upload by {actor()}", header=header).series_id
-            if series_id not in carried and header.role is Role.CBCT:
-                mark_transfer(node, [series_id], unfinished=True)
-            carried[series_id].append(header)
-            outcomes.append((header, 0))
         except (InputError, OSError) as error:
-            outcomes.append(
-                (header, OUT_OF_RESOURCES if isinstance(error, OSError) else NOT_UNDERSTOOD)
-            )
+            outcomes.append((None, _failure(error)))
+            continue
+        if study_uid in (None, header.study_uid):
+            by_patient[header.patient_id].append((path, header))
+        else:
+            outcomes.append((header, WRONG_STUDY))
+    for headers in by_patient.values():
+        for start in range(0, len(headers), _AT_ONCE):
+            batch, failure = dict(headers[start : start + _AT_ONCE]), 0
+            try:
+                for receipt in take_in_together(node, batch, f"upload by {actor()}"):
+                    if receipt.series_id not in carried and receipt.header.role is Role.CBCT:
+                        mark_transfer(node, [receipt.series_id], unfinished=True)
+                    carried[receipt.series_id].append(receipt.header)
+            except (InputError, OSError) as error:
+                failure = _failure(error)
+            outcomes += [(header, failure) for header in batch.values()]
     # A part that was lost may be a slice of any of them.
     if all(fault in (0, WRONG_STUDY) for _, fault in outcomes):
         end_transfer(node, carried)
@@ -141,6 +148,10 @@ def _take_in_all(parts: list[Path], study_uid: str | None) -> list[tuple[Header 
             audit.record(db, actor(), "objects uploaded", series=series_id, objects=len(headers))
     jobs.publish_due(node)
     return outcomes
+
+
+def _failure(error: Exception) -> int:
+    return OUT_OF_RESOURCES if isinstance(error, OSError) else NOT_UNDERSTOOD
 
 
 def _answer(outcomes: list[tuple[Header | None, int]]) -> Response:

@@ -1,5 +1,7 @@
 """The entry point: finds the subcommands and turns errors into exit statuses."""
 
+import atexit
+import gc
 import importlib
 import os
 import pkgutil
@@ -47,3 +49,4 @@ def main() -> None:
     """A second look at every radiotherapy treatment."""
     # Our matrices are small: on a busy machine BLAS's threads make a fit ten times slower.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    atexit.register(gc.freeze)  # collecting every imported module takes a fifth of a short command

@@ -1,5 +1,6 @@
 """Transactions that behave alike on SQLite and PostgreSQL, and the schema's upgrade."""
 
+import weakref
 from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -35,6 +36,7 @@ class Database:
             raise InputError(f"database_url must name PostgreSQL or SQLite, not {backend}.")
         # Parameters hold patients' names, and errors end in the log.
         self.engine = create_engine(url, hide_parameters=True, max_overflow=40, **options)
+        weakref.finalize(self, self.engine.dispose)  # at exit too, so that SQLite folds its log in
         if backend == "sqlite":
             event.listen(self.engine, "connect", _set_up_sqlite)
             event.listen(self.engine, "begin", _begin_sqlite)

@@ -129,9 +129,9 @@ def _take_in_all(parts: list[Path], study_uid: str | None) -> list[tuple[Header 
             by_patient[header.patient_id].append((path, header))
         else:
             outcomes.append((header, WRONG_STUDY))
-    for headers in by_patient.values():
-        for start in range(0, len(headers), _AT_ONCE):
-            batch, failure = dict(headers[start : start + _AT_ONCE]), 0
+    for files in by_patient.values():
+        for start in range(0, len(files), _AT_ONCE):
+            batch, failure = dict(files[start : start + _AT_ONCE]), 0
             try:
                 for receipt in take_in_together(node, batch, f"upload by {actor()}"):
                     if receipt.series_id not in carried and receipt.header.role is Role.CBCT:

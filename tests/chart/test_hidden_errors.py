@@ -7,6 +7,7 @@ import pytest
 from pydicom import uid
 
 from isowatch.formats.record import item_of
+from isowatch.geometry.anatomy import NO_PATIENT_REASON
 from isowatch.geometry.couch import Couch
 from isowatch.simulate import rt_objects
 from tests.support.paper_chart import COUCH_MM, ISOCENTRE_MM, at, summary
@@ -200,3 +201,19 @@ def test_an_unreadable_registration_of_days_later_proves_no_match(chart):
     late.FrameOfReferenceUID = scan.FrameOfReferenceUID
 
     assert summary(chart) == [(1, "not_checked")]
+
+
+@pytest.mark.parametrize(
+    ("reason", "found"), [("It is blurred.", []), (NO_PATIENT_REASON, ["phantom"])]
+)
+def test_projections_that_a_reviewer_calls_no_patient_are_a_phantom(chart, reason, found):
+    chart.fraction(chart.plan(), 0, 1)
+    frame = chart.scan(at())
+    frame.SOPClassUID, frame.ImageType = uid.RTImageStorage, ["ORIGINAL", "PRIMARY", "PORTAL"]
+    label = {"kind": "projection", "status": "uncertain", "reason": reason}
+    sources = [
+        replace(source, results=[label]) if source.header.role == "projection" else source
+        for source in chart.sources()
+    ]
+
+    assert chart.checked(sources)[0].results["site"]["findings"] == found

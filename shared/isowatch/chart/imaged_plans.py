@@ -19,7 +19,7 @@ class ImagedPlans:
         return scan.plan_uid or next(iter(matched), "")
 
     def matched_to(self, scan: Scan) -> list[Plan]:
-        frames = {uid for r in self._matches.of_scan[scan] for uid in r.frame_uids}
+        frames = self._matches.frames_of(scan)
         return [p for p in self._record.plans.values() if self._record.frame_of(p) in frames]
 
     def of_visit(self, scans: list[Scan]) -> dict[Scan, str]:

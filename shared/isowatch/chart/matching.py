@@ -29,6 +29,10 @@ class Matches:
             scan = self._scan_of(registration)
             (self.of_scan[scan] if scan else self.loose).append(registration)
 
+    def frames_of(self, *scans: Scan) -> set[str]:
+        """Those that their registrations name."""
+        return {uid for scan in scans for r in self.of_scan[scan] for uid in r.frame_uids}
+
     def online(self, scan: Scan, plan: Plan | None, beam_at: datetime | None) -> Match:
         """The match that the beam at that time was given on; never a later, offline one."""
         frame_uid = self._record.frame_of(plan) if plan else ""

@@ -51,7 +51,7 @@ def _scheduled(
     if not scans or any(ct.frame_uid == frame_uid for ct in record.planning_cts):
         return None
     others = [p for p in record.plans.values() if p.is_clinical and record.frame_of(p) != frame_uid]
-    matched = {uid for scan in scans for r in matches.of_scan[scan] for uid in r.frame_uids}
+    matched = matches.frames_of(*scans)
     candidates = [p for p in others if any(scan.plan_uid == p.uid for scan in scans)]
     candidates = candidates or [p for p in others if record.frame_of(p) in matched]
     if not candidates and len(split_visits(given)) == 1:

@@ -175,17 +175,22 @@ def _growing_runs(days: Sequence[date]) -> Iterator[Sequence[date]]:
         days, size = days[size:], min(2 * size, _MOST_DAYS_A_QUERY)
 
 
+def _alike(table: type[Result | Tally], question: ResultQuestion) -> list[ColumnElement[bool]]:
+    """What a result and its day's tally are both asked, or the tally would hide a match."""
+    conditions = [table.verdict == question.verdict] if question.verdict else []
+    if question.machine is not None:
+        conditions.append(same(table.machine, question.machine))
+    if question.model_version is not None:
+        conditions.append(same(table.model_version, question.model_version))
+    return conditions
+
+
 def _results_query(question: ResultQuestion) -> Select[Any, int]:
     name = func.coalesce(Result.check_name, Result.kind)
     query = select(Result.day, Result.id).where(
         name == question.check if question.check else name != "fraction"  # that is only its SR
     )
-    if question.verdict:
-        query = query.where(Result.verdict == question.verdict)
-    if question.machine is not None:
-        query = query.where(same(Result.machine, question.machine))
-    if question.model_version is not None:
-        query = query.where(same(Result.model_version, question.model_version))
+    query = query.where(*_alike(Result, question))
     if question.reviewer is not None:
         return query.where(Result.reviews.any(reviewer=question.reviewer.casefold()))
     return query if question.superseded else query.where(Result.superseded_at.is_(None))
@@ -196,12 +201,7 @@ def _days_query(question: ResultQuestion) -> Select[Any]:
     query = select(Tally.day).distinct().where(*question.days(Tally.day))
     if question.check:
         query = query.where(Tally.name == question.check)
-    if question.verdict:
-        query = query.where(Tally.verdict == question.verdict)
-    if question.machine is not None:
-        query = query.where(same(Tally.machine, question.machine))
-    if question.model_version is not None:
-        query = query.where(same(Tally.model_version, question.model_version))
+    query = query.where(*_alike(Tally, question))
     if question.reviewer is not None:
         signed = f"\n{question.reviewer.casefold()}\n"
         return query.where(Tally.reviewers.contains(signed, autoescape=True))

@@ -25,7 +25,7 @@ from isowatch_services.core.upkeep.backup import layout, restoring, saving
 from isowatch_services.core.upkeep.backup.saving import back_up
 from tests.support import scans
 from tests.support.nodes import analysed, receive, rows
-from tests.support.programs import ISOWATCH, run
+from tests.support.programs import ISOWATCH, run, wait_until
 from tests.support.review_rows import Patient, give_scans
 from tests.support.servers import write_config
 from tests.support.upkeep import RETENTION, grow_old
@@ -99,8 +99,17 @@ def test_every_object_result_and_review_comes_back_into_either_database(
     back.database.engine.dispose()
 
 
-def test_a_backup_is_consistent_while_the_node_writes(node, folder, elsewhere):
+def test_a_backup_is_consistent_while_the_node_writes(node, folder, elsewhere, monkeypatch):
     stopped, begun = threading.Event(), threading.Event()
+    snapshot = saving.rows.snapshot
+
+    def snapshot_and_await_a_write(*arguments):
+        """Or a quick backup could end within the writer's pause."""
+        snapshot(*arguments)
+        count = len(rows(node, StoredObject))
+        wait_until(lambda: len(rows(node, StoredObject)) > count, "a write during the backup")
+
+    monkeypatch.setattr(saving.rows, "snapshot", snapshot_and_await_a_write)
 
     def write():
         while not stopped.is_set():
